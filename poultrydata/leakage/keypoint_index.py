@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Iterable
-from typing import Any
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ from poultrydata.core.parallel import parallel_map
 from poultrydata.core.progress import progress
 from poultrydata.leakage.layout_index import Rows, Vectors
 from poultrydata.leakage.sketches import Sketch
-from poultrydata.leakage.vocabulary import Vocabulary
+from poultrydata.leakage.vocabulary import CODE, Vocabulary
 
 # The vocabulary grows with the dataset, which keeps each word's list short.
 _PICTURES_PER_WORD = 12
@@ -46,25 +48,8 @@ class KeypointIndex:
 
     def __init__(self, encoded: Iterable[NDArray[np.void]], workers: int | None) -> None:
         self._workers = workers
-        parts = list(encoded)
-        count = len(parts)
-        lengths = [len(part) for part in parts]
-        codes = np.concatenate(parts)
-        parts.clear()
-        order = np.argsort(codes["word"], kind="stable")
-        places = np.empty(len(order), np.int32)
-        places[order] = np.arange(len(order), dtype=np.int32)
-        # What `_vote` takes: the keypoints by picture, and then by word.
-        self._tables: tuple[Any, ...] = (
-            np.cumsum([0, *lengths]),
-            places,
-            codes["word"].copy(),
-            np.cumsum([0, *np.bincount(codes["word"])]),
-            np.repeat(np.arange(count, dtype=np.int32), lengths)[order],
-            codes["bits"][order],
-            codes["angle"][order],
-            codes["mirrored"][order],
-        )
+        self._postings = _file_by_word(encoded)
+        count = len(self._postings.picture_starts) - 1
         # Until it is first asked about, each picture's list holds only itself.
         self._found = np.repeat(np.arange(count), _REMEMBERED).reshape(count, _REMEMBERED)
         self._scores = np.ones((count, _REMEMBERED), np.float32)
@@ -86,37 +71,88 @@ class KeypointIndex:
 
     def _ask(self, chunks: list[Rows], sets: Rows) -> Iterable[tuple[Rows, Vectors]]:
         def ask(rows: Rows) -> tuple[Rows, Vectors]:
-            scores = np.zeros((len(rows), len(sets) + _REMEMBERED), np.float32)
-            _vote(rows, scores, *self._tables)
-            scores[:, : len(sets)][sets == sets[rows, None]] = 0
-            best = np.sort(np.argpartition(-scores, _REMEMBERED)[:, :_REMEMBERED])
-            votes = np.take_along_axis(scores, best, 1)
-            order = np.argsort(-votes, axis=1, kind="stable")
-            found = np.where(votes > 0, best, rows[:, None])
-            return np.take_along_axis(found, order, 1), np.take_along_axis(votes, order, 1)
+            found = np.repeat(rows, _REMEMBERED).reshape(-1, _REMEMBERED)
+            votes = np.zeros(found.shape, np.float32)
+            _vote(rows, sets, found, votes, *self._postings)
+            return found, votes
 
         answers = parallel_map(ask, chunks, workers=self._workers)
         return progress(answers, "Looking for neighbours", len(chunks))
 
 
+class _Postings(NamedTuple):
+    """All keypoints in the order of their words. `places` says where each picture's own went."""
+
+    picture_starts: Rows
+    places: NDArray[np.uint32]
+    word_starts: Rows
+    pictures: NDArray[np.int32]
+    bits: NDArray[np.uint64]
+    angles: NDArray[np.uint16]
+    mirrored: NDArray[np.uint8]
+
+
+def _file_by_word(encoded: Iterable[NDArray[np.void]]) -> _Postings:
+    """The codes wait on disk until they are counted, as sorting them would take twice the room."""
+    lengths, word_sizes = [], np.zeros(_MOST_WORDS, np.int64)
+    with tempfile.TemporaryFile() as waiting:
+        for codes in encoded:
+            waiting.write(codes.tobytes())
+            lengths.append(len(codes))
+            word_sizes += np.bincount(codes["word"], minlength=_MOST_WORDS)
+        waiting.seek(0)
+        total = sum(lengths)
+        postings = _Postings(
+            picture_starts=np.cumsum([0, *lengths]),
+            places=np.empty(total, np.uint32),
+            word_starts=np.cumsum([0, *word_sizes]),
+            pictures=np.empty(total, np.int32),
+            bits=np.empty(total, np.uint64),
+            angles=np.empty(total, np.uint16),
+            mirrored=np.empty(total, np.uint8),
+        )
+        free = postings.word_starts[:-1].copy()
+        for picture, (start, stop) in enumerate(pairwise(postings.picture_starts.tolist())):
+            codes = np.frombuffer(waiting.read((stop - start) * CODE.itemsize), CODE)
+            places = postings.places[start:stop]
+            places[:] = free[codes["word"]] + _earlier_equals(codes["word"])
+            free += np.bincount(codes["word"], minlength=_MOST_WORDS)
+            postings.pictures[places] = picture
+            postings.bits[places] = codes["bits"]
+            postings.angles[places] = codes["angle"]
+            postings.mirrored[places] = codes["mirrored"]
+    return postings
+
+
+def _earlier_equals(words: NDArray[np.uint16]) -> Rows:
+    """For each word, how often it stands before that place."""
+    order, earlier = np.argsort(words, kind="stable"), np.empty(len(words), np.int64)
+    earlier[order] = np.arange(len(words)) - np.searchsorted(words[order], words[order])
+    return earlier
+
+
 @kernel
 def _vote(
     rows: Rows,
-    scores: Vectors,
+    sets: Rows,
+    found: Rows,
+    votes: Vectors,
     picture_starts: Rows,
-    places: NDArray[np.int32],
-    words: NDArray[np.uint16],
+    places: NDArray[np.uint32],
     word_starts: Rows,
     pictures: NDArray[np.int32],
     bits: NDArray[np.uint64],
     angles: NDArray[np.uint16],
     mirrored: NDArray[np.uint8],
 ) -> None:
-    tally = np.zeros((len(picture_starts), 2 * _TURNS), np.float32)
+    """Fill `found` and `votes` with each row's best pictures outside its set, best first."""
+    tally = np.zeros((len(sets), 2 * _TURNS), np.float32)
+    has_votes = np.zeros(len(sets), np.bool_)
     matches, weights = np.zeros(_MOST_MATCHES, np.int64), np.zeros(_MOST_MATCHES, np.float32)
     for query, row in enumerate(rows):
         for keypoint in range(picture_starts[row], picture_starts[row + 1]):
-            own, word, count, total = places[keypoint], words[keypoint], 0, 1.0
+            own, count, total = places[keypoint], 0, 1.0
+            word = np.searchsorted(word_starts, own, "right") - 1
             for other in range(word_starts[word], word_starts[word + 1]):
                 distance = _ones(bits[own] ^ bits[other])
                 if distance > _MOST_DIFFERING_BITS:
@@ -136,16 +172,29 @@ def _vote(
                 other = matches[match]
                 side = int(mirrored[own] != mirrored[other])
                 degrees = int(angles[other]) + (2 * side - 1) * int(angles[own]) + 360
-                scores[query, pictures[other]] = 1
+                has_votes[pictures[other]] = True
                 for near in range(2):
                     turn = (degrees * _TURNS // 360 + near) % _TURNS
                     tally[pictures[other], side * _TURNS + turn] += weights[match] / total
-        for picture in np.flatnonzero(scores[query]):
+        for picture in np.flatnonzero(has_votes):
             most = chance = 0.0
             for turn in range(2 * _TURNS):
                 most, chance = max(most, tally[picture, turn]), chance + tally[picture, turn]
                 tally[picture, turn] = 0
-            scores[query, picture] = most - chance / (2 * _TURNS)
+            has_votes[picture] = False
+            if sets[picture] != sets[row]:
+                _rank(picture, np.float32(most - chance / (2 * _TURNS)), found[query], votes[query])
+
+
+@kernel
+def _rank(picture: int, vote: np.float32, found: Rows, votes: Vectors) -> None:
+    """Put a picture in its place among the best, if it has one."""
+    place = len(votes)
+    while place and votes[place - 1] < vote:
+        place -= 1
+        if place + 1 < len(votes):
+            found[place + 1], votes[place + 1] = found[place], votes[place]
+        found[place], votes[place] = picture, vote
 
 
 @kernel
