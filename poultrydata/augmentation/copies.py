@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from poultrydata.augmentation.geometric import BoxRule, Floats, Occlude, Size, Warp, move_boxes
 from poultrydata.augmentation.operation import Drawn
 from poultrydata.augmentation.recipes import Recipe
-from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.core.summary import counted
+from poultrydata.formats.naming import folded
 
 MIN_VISIBILITY = 0.25
 IMAGE_FORMATS = ("same", "jpg", "png")
@@ -60,78 +60,51 @@ def rows_to_augment(dataset: Dataset, splits: Iterable[str]) -> NDArray[np.bool_
 
 
 def plan_copies(
-    dataset: Dataset, recipes: Sequence[Sequence[Recipe]], settings: Settings
+    dataset: Dataset,
+    recipes: Sequence[Sequence[Recipe]],
+    settings: Settings,
+    taken: set[str] | None = None,
 ) -> Dataset:
     """The copies that `recipes[row]` make of each image, in that order, without their `path`.
 
     A copy keeps its parent's split, group and other columns. `drawn` holds its values as JSON.
+
+    Args:
+        taken: As in `copy_name`; by default the names in `dataset`.
     """
-    parents, flat = flattened(recipes)
-    copies = name_copies(dataset, recipes, settings)
-    return with_moved_boxes(copies.replace(boxes=inherited_boxes(dataset, parents)), flat, settings)
-
-
-def flattened(recipes: Sequence[Sequence[Recipe]]) -> tuple[list[int], list[Recipe]]:
-    """For each copy, its parent's row and its recipe."""
-    parents = [row for row, own in enumerate(recipes) for _ in own]
-    return parents, [recipe for own in recipes for recipe in own]
-
-
-def name_copies(
-    dataset: Dataset, recipes: Sequence[Sequence[Recipe]], settings: Settings
-) -> Dataset:
-    """`plan_copies` without the boxes."""
     files = dataset.images["file"].tolist()
-    taken = {file.lower() for file in files}
-    parents, flat = flattened(recipes)
-    names, records = [], []
-    for row, recipe in zip(parents, flat, strict=True):
-        names.append(copy_name(files[row], recipe.label, settings.suffix_for(files[row]), taken))
-        records.append(_record(recipe, recipe.draw(settings.seed, files[row])))
-    labels = [recipe.label for recipe in flat]
-    copies = repeated_rows(dataset, parents, names)
-    return copies.with_columns(path="", augmentation=labels, drawn=records)
-
-
-def repeated_rows(dataset: Dataset, rows: Sequence[int], names: Sequence[str]) -> Dataset:
-    """Children called `names` of the images in `rows`, as yet without boxes."""
-    images = dataset.images.iloc[np.array(rows, dtype=np.int64)]
-    source = images["source"].where(images["source"] != "", images["file"])
-    images = images.assign(parent=images["file"], source=source, file=list(names))
-    return Dataset(dataset.classes, images)
-
-
-def inherited_boxes(dataset: Dataset, rows: Sequence[int]) -> Boxes:
-    """The boxes of new images, each of which is like the one that `rows` names in its place."""
-    parents = np.array(rows, dtype=np.int64)
-    counts = dataset.box_counts[parents]
-    image = np.repeat(np.arange(len(parents)), counts)
-    shift = dataset.offsets[parents] - (np.cumsum(counts) - counts)
-    return dataset.boxes[np.arange(len(image)) + shift[image]].replace(image=image)
-
-
-def with_moved_boxes(
-    copies: Dataset, recipes: Sequence[Recipe | None], settings: Settings
-) -> Dataset:
-    """Inherited boxes where each image's recipe puts them. An image without one is no copy."""
-    boxes, sizes = copies.boxes, copies.sizes
-    xyxy, kept, problems = boxes.xyxy.copy(), np.ones(len(boxes), bool), []
-    names = (copies.images[column].tolist() for column in ("file", "parent"))
-    for row, (recipe, file, parent) in enumerate(zip(recipes, *names, strict=True)):
-        if recipe and any(isinstance(step, Warp | Occlude) for step in recipe.operations):
-            own, size = slice(*copies.offsets[row : row + 2]), tuple(sizes[row].tolist())
-            drawn = recipe.draw(settings.seed, parent)
+    taken = set(map(folded, files)) if taken is None else taken
+    wanted = [(row, recipe) for row, own in enumerate(recipes) for recipe in own]
+    names = [
+        copy_name(files[row], recipe.label, settings.suffix_for(files[row]), taken)
+        for row, recipe in wanted
+    ]
+    copies = children(dataset, [row for row, _ in wanted], names)
+    xyxy, kept = copies.boxes.xyxy.copy(), np.ones(len(copies.boxes), bool)
+    sizes, records, problems = dataset.sizes, [], []
+    for number, (row, recipe) in enumerate(wanted):
+        drawn = recipe.draw(settings.seed, files[row])
+        records.append(_record(recipe, drawn))
+        if any(isinstance(step, Warp | Occlude) for step in recipe.operations):
+            own, size = slice(*copies.offsets[number : number + 2]), tuple(sizes[row].tolist())
             xyxy[own], visible = _follow(xyxy[own], recipe, drawn, size, settings.boxes)
             kept[own] = (visible >= settings.min_visibility) & (visible > 1e-9)
             if lost := int((~kept[own]).sum()):
                 message = f"dropped {counted(lost, 'box', 'boxes')} that it hides or cuts off."
-                problems.append(Problem(file, None, "dropped-hidden", message))
-    if (mask_area := boxes.mask_area) is not None:
-        is_copy = np.array([recipe is not None for recipe in recipes], bool)
-        mask_area = np.where(is_copy[boxes.image], np.nan, mask_area)
-    boxes = boxes.replace(xyxy=xyxy, mask_area=mask_area)
-    problems = [*copies.problems, *problems]
-    return copies.replace(boxes=boxes if kept.all() else boxes[kept], problems=problems)
+                problems.append(Problem(names[number], None, "dropped-hidden", message))
+    boxes = copies.boxes.replace(xyxy=xyxy)
+    copies = copies.replace(boxes=boxes if kept.all() else boxes[kept], problems=problems)
+    labels = [recipe.label for _, recipe in wanted]
+    return copies.with_columns(path="", augmentation=labels, drawn=records)
+
+
+def children(dataset: Dataset, rows: Sequence[int], names: Sequence[str]) -> Dataset:
+    """New images called `names`, each with the boxes and columns of its parent in `rows`."""
+    parents = np.array(rows, dtype=np.int64)
+    images = dataset.images.iloc[parents]
+    source = images["source"].where(images["source"] != "", images["file"])
+    images = images.assign(parent=images["file"], source=source, file=list(names))
+    return Dataset(dataset.classes, images, dataset.boxes_in(parents))
 
 
 def with_copies(dataset: Dataset, *copies: Dataset) -> Dataset:
@@ -141,13 +114,13 @@ def with_copies(dataset: Dataset, *copies: Dataset) -> Dataset:
 
 
 def copy_name(file: str, label: str, suffix: str, taken: set[str]) -> str:
-    """A name beside `file` that is not in `taken`, and is added to it in lower case."""
+    """A name beside `file` that is not in `taken`, and is added to it, `folded`."""
     stem, number = f"{PurePosixPath(file).with_suffix('')}_{label}", 1
     name = stem + suffix
-    while name.lower() in taken:
+    while folded(name) in taken:
         number += 1
         name = f"{stem}-{number}{suffix}"
-    taken.add(name.lower())
+    taken.add(folded(name))
     return name
 
 

@@ -118,11 +118,14 @@ class Dataset(Summarised):
         """The images picked by a mask, or by row numbers in their new order, with their boxes."""
         picked = np.asarray(rows)
         picked = np.arange(len(self))[picked if picked.size else slice(0)]
-        counts = self.box_counts[picked]
-        new_image = np.repeat(np.arange(len(picked)), counts)
-        shift = self.offsets[picked] - (np.cumsum(counts) - counts)
-        boxes = self.boxes[np.arange(len(new_image)) + shift[new_image]]
-        return self.replace(images=self.images.iloc[picked], boxes=boxes.replace(image=new_image))
+        return self.replace(images=self.images.iloc[picked], boxes=self.boxes_in(picked))
+
+    def boxes_in(self, rows: NDArray[np.int64]) -> Boxes:
+        """The boxes of the images in `rows`, which may repeat, with `image` as the place there."""
+        counts = self.offsets[rows + 1] - self.offsets[rows]
+        new_image = np.repeat(np.arange(len(rows)), counts)
+        shift = self.offsets[rows] - (np.cumsum(counts) - counts)
+        return self.boxes[np.arange(len(new_image)) + shift[new_image]].replace(image=new_image)
 
     def in_split(self, split: str) -> Dataset:
         """The images of `train`, `val` or `test`."""

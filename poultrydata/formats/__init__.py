@@ -6,14 +6,7 @@ from poultrydata.formats.loading import LoadOptions, Reading, as_dataset, load, 
 from poultrydata.formats.merging import convert, merge
 from poultrydata.formats.naming import unique_names
 from poultrydata.formats.samples import write_samples
-from poultrydata.formats.saving import (
-    encode_labels,
-    fit_for_writing,
-    moved,
-    save,
-    write_classes,
-    write_dataset,
-)
+from poultrydata.formats.saving import moved, save, write_dataset
 from poultrydata.formats.table import FORMATS, WRITABLE
 from poultrydata.media.images import copy_image
 
@@ -27,8 +20,6 @@ __all__ = [
     "as_dataset",
     "convert",
     "copy_image",
-    "encode_labels",
-    "fit_for_writing",
     "inspect",
     "load",
     "merge",
@@ -36,7 +27,6 @@ __all__ = [
     "read_source",
     "save",
     "unique_names",
-    "write_classes",
     "write_dataset",
     "write_samples",
 ]

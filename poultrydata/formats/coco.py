@@ -20,6 +20,7 @@ from poultrydata.formats.sheet import (
     ABSENT,
     Format,
     LabelFile,
+    Parts,
     Sheet,
     bounds,
     is_on,
@@ -324,28 +325,43 @@ def _mask(mask: dict[str, Any]) -> tuple[list[float], list[float]]:
     return [float(first.min() // height), float(last.max() // height + 1)], list(map(float, ys))
 
 
-def write(dataset: Dataset, names: Sequence[str], split: str) -> Iterator[tuple[str, bytes]]:
-    """Ids come from the column `coco_id`, which `saving` has made whole and distinct."""
-    ids = dataset.images["coco_id"].to_numpy(np.int64)
-    images = [
-        {"id": image_id, "file_name": name, "width": width, "height": height}
-        for image_id, name, (width, height) in zip(
-            ids.tolist(), names, dataset.sizes.tolist(), strict=True
-        )
-    ]
+def write(parts: Parts, split: str) -> Iterator[tuple[str, bytes]]:
+    """Ids come from the column `coco_id`, whose values are whole and distinct."""
+    name = f"instances_{split}.json" if split else "instances.json"
+    # In ASCII, because pycocotools opens files in the encoding of the user's locale.
+    for number, part in enumerate(parts()):
+        yield name, b", " if number else _opening(part.classes)
+        yield name, json.dumps(_image_entries(part))[1:-1].encode()
+    yield name, b'], "annotations": ['
+    written = 0
+    for part in parts():
+        for start in range(0, len(part.boxes), _BOXES_AT_ONCE):
+            separator = b"," if written + start else b""
+            yield name, separator + _annotations(part, start, written + start + 1)
+        written += len(part.boxes)
+    yield name, b"]}\n"
+
+
+def _opening(classes: Sequence[str]) -> bytes:
     categories = [
         {"id": number, "name": name, "supercategory": ""}
-        for number, name in enumerate(dataset.classes, start=1)
+        for number, name in enumerate(classes, start=1)
     ]
-    # In ASCII, because pycocotools opens files in the encoding of the user's locale.
-    head = json.dumps({"info": {}, "licenses": [], "categories": categories, "images": images})
-    starts = range(0, len(dataset.boxes), _BOXES_AT_ONCE)
-    body = b",".join(_annotations(dataset, ids, start) for start in starts)
-    name = f"instances_{split}.json" if split else "instances.json"
-    yield name, b'%b, "annotations": [%b]}\n' % (head[:-1].encode(), body)
+    head = json.dumps({"info": {}, "licenses": [], "categories": categories, "images": []})
+    return head.removesuffix("]}").encode()
 
 
-def _annotations(dataset: Dataset, image_ids: np.ndarray, start: int) -> bytes:
+def _image_entries(dataset: Dataset) -> list[dict[str, Any]]:
+    ids = dataset.images["coco_id"].to_numpy(np.int64).tolist()
+    rows = zip(ids, dataset.images["file"].tolist(), dataset.sizes.tolist(), strict=True)
+    return [
+        {"id": image_id, "file_name": name, "width": width, "height": height}
+        for image_id, name, (width, height) in rows
+    ]
+
+
+def _annotations(dataset: Dataset, start: int, first_id: int) -> bytes:
+    image_ids = dataset.images["coco_id"].to_numpy(np.int64)
     boxes = dataset.boxes[start : start + _BOXES_AT_ONCE]
     mask_area = boxes.filled("mask_area")
     columns = zip(
@@ -358,7 +374,7 @@ def _annotations(dataset: Dataset, image_ids: np.ndarray, start: int) -> bytes:
     )
     items: list[dict[str, Any]] = [
         {"id": n, "image_id": i, "category_id": c, "bbox": bbox, "area": area, "iscrowd": crowd}
-        for n, (i, c, bbox, area, crowd) in enumerate(columns, start=start + 1)
+        for n, (i, c, bbox, area, crowd) in enumerate(columns, start=first_id)
     ]
     if boxes.score is not None:
         for item, score in zip(items, boxes.score.tolist(), strict=True):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import count, pairwise
 
 import msgspec
 import numpy as np
 
 from poultrydata.core.dataset import Dataset
-from poultrydata.formats.sheet import Format, LabelFile, Sheet
+from poultrydata.formats.sheet import Format, LabelFile, Parts, Sheet
 from poultrydata.formats.syntax import parse_json
 
 _MARKER = rb'"coordinates"'
@@ -57,15 +57,20 @@ def read(file: LabelFile) -> list[Sheet]:
     return list(sheets.values())
 
 
-def write(dataset: Dataset, names: Sequence[str], split: str) -> Iterator[tuple[str, bytes]]:
-    boxes = dataset.boxes
+def write(parts: Parts, split: str) -> Iterator[tuple[str, bytes]]:
+    name = f"{split or 'annotations'}.json"
+    for number, entry in enumerate(entry for part in parts() for entry in _entries(part)):
+        yield name, (b",\n" if number else b"[\n") + entry
+    yield name, b"\n]\n"
+
+
+def _entries(dataset: Dataset) -> Iterator[bytes]:
+    boxes, names = dataset.boxes, dataset.images["file"].tolist()
     values = np.hstack([boxes.centre.round(4), boxes.wh.round(3)])
-    entries = []
     for name, (start, stop) in zip(names, pairwise(dataset.offsets.tolist()), strict=True):
         rows = zip(boxes.class_id[start:stop].tolist(), values[start:stop].tolist(), strict=True)
         items = [_Annotation(dataset.classes[c], _Coordinates(*box)) for c, box in rows]
-        entries.append(msgspec.json.encode({"image": name, "annotations": items}))
-    yield f"{split or 'annotations'}.json", b"[\n%b\n]\n" % b",\n".join(entries)
+        yield msgspec.json.encode({"image": name, "annotations": items})
 
 
 FORMAT = Format(

@@ -12,6 +12,7 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.formats.sheet import (
     Format,
     LabelFile,
+    Parts,
     Sheet,
     ellipse,
     is_on,
@@ -159,16 +160,25 @@ def _add(sheet: Sheet, shape: Any, label: str | None, track: int | None, file: L
     )
 
 
-def write(dataset: Dataset, names: Sequence[str], split: str) -> Iterator[tuple[str, bytes]]:
-    boxes = dataset.boxes
-    labels = [xml_text(name) for name in dataset.classes]
+def write(parts: Parts, split: str) -> Iterator[tuple[str, bytes]]:
+    name, size = f"{split or 'annotations'}.xml", sum(map(len, parts()))
+    labels = [xml_text(label) for label in next(parts()).classes]
     lines = ['<?xml version="1.0" encoding="utf-8"?>', "<annotations>", "  <version>1.1</version>"]
-    lines += [f"  <meta><task><size>{len(dataset)}</size><mode>annotation</mode><labels>"]
+    lines += [f"  <meta><task><size>{size}</size><mode>annotation</mode><labels>"]
     lines += [f"    <label><name>{label}</name></label>" for label in labels]
-    lines += ["  </labels></task></meta>"]
+    yield name, "\n".join([*lines, "  </labels></task></meta>\n"]).encode()
+    written = 0
+    for part in parts():
+        yield from ((name, image.encode()) for image in _images(part, labels, written))
+        written += len(part)
+    yield name, b"</annotations>\n"
+
+
+def _images(dataset: Dataset, labels: Sequence[str], first_id: int) -> Iterator[str]:
+    boxes, names = dataset.boxes, dataset.images["file"].tolist()
     columns = [boxes.class_id, boxes.xyxy, *map(boxes.filled, ("track_id", "difficult", "crowd"))]
     images = zip(names, dataset.sizes.tolist(), pairwise(dataset.offsets.tolist()), strict=True)
-    for row, (name, (width, height), (start, stop)) in enumerate(images):
+    for row, (name, (width, height), (start, stop)) in enumerate(images, first_id):
         shapes = [f'  <image id="{row}" name="{xml_text(name)}" width="{width}" height="{height}">']
         for class_id, corners, track, difficult, crowd in zip(
             *(column[start:stop].tolist() for column in columns), strict=True
@@ -177,8 +187,7 @@ def write(dataset: Dataset, names: Sequence[str], split: str) -> Iterator[tuple[
             inner += '<attribute name="difficult">true</attribute>' * difficult
             inner += '<attribute name="iscrowd">true</attribute>' * crowd
             shapes.append(_BOX % (labels[class_id], *corners, inner))
-        lines.append("\n".join([*shapes, "  </image>"]))
-    yield f"{split or 'annotations'}.xml", "\n".join([*lines, "</annotations>\n"]).encode()
+        yield "\n".join([*shapes, "  </image>\n"])
 
 
 _BOX = '    <box label="%s" occluded="0" xtl="%.10g" ytl="%.10g" xbr="%.10g" ybr="%.10g">%s</box>'

@@ -22,7 +22,7 @@ from poultrydata.core.errors import InputError
 from poultrydata.formats.classlists import read_class_list
 from poultrydata.formats.naming import split_suffix, unique_names
 from poultrydata.formats.rows import data_rows, is_number
-from poultrydata.formats.sheet import Format, LabelFile, Sheet, side, whole_id
+from poultrydata.formats.sheet import Format, LabelFile, Parts, Sheet, side, whole_id
 from poultrydata.media.text import read_text
 
 MAX_FRAMES = 2_000_000
@@ -216,19 +216,18 @@ def _pictures(folder: Path, first: int, count: int) -> dict[int, str]:
     return {number - start: name for number, name in numbered.items()}
 
 
-def write(dataset: Dataset, names: Sequence[str], split: str) -> Iterator[tuple[str, bytes]]:
+def write(parts: Parts, split: str) -> Iterator[tuple[str, bytes]]:
+    dataset = Dataset.concatenate(list(parts()))
     videos = dataset.images.groupby("video", sort=False).indices
     folders = unique_names([f"{video or 'sequence'}.jpg" for video in videos])
     for folder, rows in zip(folders, videos.values(), strict=True):
         prefix = "/".join(filter(None, [split, folder.removesuffix(".jpg")]))
-        for name, text in _sequence(
-            dataset.select(rows), [names[int(row)] for row in rows], prefix
-        ):
+        for name, text in _sequence(dataset.select(rows), prefix):
             yield f"{prefix}/{name}", text
 
 
-def _sequence(video: Dataset, names: list[str], prefix: str) -> Iterator[tuple[str, bytes]]:
-    numbers = frame_numbers(video)
+def _sequence(video: Dataset, prefix: str) -> Iterator[tuple[str, bytes]]:
+    numbers, names = frame_numbers(video), video.images["file"].tolist()
     images: list[Any] = [None] * int(numbers.max())
     for number, name, size in zip(numbers.tolist(), names, video.sizes.tolist(), strict=True):
         images[number - 1] = (name, *size)

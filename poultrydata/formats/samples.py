@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +19,7 @@ from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.formats.naming import folded, split_named, stem_key
 from poultrydata.formats.sheet import side
 from poultrydata.formats.source import Source, StrPath
-from poultrydata.media.tables import read_number, read_table, write_table
+from poultrydata.media.tables import read_number, read_table, write_tables
 from poultrydata.media.text import plain_name
 
 SAMPLES = "samples.csv"
@@ -32,24 +32,43 @@ _UNKNOWN = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _TRUTH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
-def write_samples(dataset: Dataset, folder: StrPath) -> None:
-    """Write samples.csv at the top of `folder`, to which each `file` must be relative."""
-    images = dataset.images
-    columns: dict[str, Any] = {name: images[name] for name in _ALWAYS}
+def write_samples(parts: Iterable[Dataset], folder: StrPath, without: Collection[str] = ()) -> None:
+    """Write samples.csv at the top of `folder`, to which each `file` must be relative.
+
+    Args:
+        parts: One dataset, in pieces that can be read twice.
+        without: Columns to leave out.
+    """
+    is_used = dict.fromkeys(_ALWAYS, True)
+    for part in parts:
+        for name, column in part.images.items():
+            if not is_used.get(str(name)):
+                is_used[str(name)] = name in {"width", "height"} or bool(_is_known(column).any())
+    left_out = {*_NOT_WRITTEN, *without}
+    names = [name for name, used in is_used.items() if used and name not in left_out]
+    top = Path(os.path.abspath(folder))
+    write_tables(top / SAMPLES, (_cells(part.images, names, top) for part in parts))
+
+
+def _is_known(column: pd.Series) -> pd.Series:
+    return column.notna() & (column != IMAGE_COLUMNS.get(str(column.name), ""))
+
+
+def _cells(images: pd.DataFrame, names: list[str], top: Path) -> pd.DataFrame:
+    images = images.reindex(columns=names)
+    columns: dict[str, Any] = {
+        name: column if name in _ALWAYS else column.astype(object).where(_is_known(column))
+        for name in names
+        for column in [images[name]]
+    }
     columns["source"] = images["source"].where(images["source"] != "", images["file"])
-    for name in images.columns.difference([*_ALWAYS, *_NOT_WRITTEN], sort=False):
-        column = images[name]
-        is_known = column.notna() & (column != IMAGE_COLUMNS.get(name, ""))
-        if name in {"width", "height"} or is_known.any():
-            columns[name] = column.astype(object).where(is_known)
     if "labelled" in columns:
         columns["labelled"] = np.where(images["labelled"], "", "no")
     if "thermal" in columns:
-        top = Path(os.path.abspath(folder))
         paths = [Path(os.path.abspath(path)) if path else None for path in images["thermal"]]
         inside = [p.relative_to(top) if p and p.is_relative_to(top) else p for p in paths]
         columns["thermal"] = [path.as_posix() if path else "" for path in inside]
-    write_table(Path(folder, SAMPLES), pd.DataFrame(columns))
+    return pd.DataFrame(columns)
 
 
 class Samples:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 MAX_SIDE = 1_000_000
 
+# Starts a pass over a dataset that comes in pieces, none of them empty.
+Parts = Callable[[], Iterator["Dataset"]]
+
 # What each optional column of `Boxes` holds for a box that lacks it.
 ABSENT: dict[str, Any] = {"score": 1.0, "track_id": -1, "crowd": False, "difficult": False}
 ABSENT["mask_area"] = math.nan
@@ -133,7 +136,7 @@ class Format:
         per_image: Each image has a file of its own name. Otherwise a file covers many.
         marker: What starts a box in the file, for finding its line when that is needed.
         encode: The bytes of each image's file, given the paths from the labels to the images.
-        write: The files of one split as (name, bytes), given its images' names and its own.
+        write: The files of one split, given its images and its name, as (file name, piece).
         folder: Where it is written.
         holds: The optional columns of `Boxes` that survive writing.
         fractions: Corners are written as fractions of the image's size.
@@ -148,7 +151,7 @@ class Format:
     per_image: bool
     marker: re.Pattern[bytes] | None = None
     encode: Callable[[Dataset, Sequence[str]], Iterator[bytes]] | None = None
-    write: Callable[[Dataset, Sequence[str], str], Iterator[tuple[str, bytes]]] | None = None
+    write: Callable[[Parts, str], Iterator[tuple[str, bytes]]] | None = None
     folder: str = ""
     holds: tuple[str, ...] = ()
     fractions: bool = False

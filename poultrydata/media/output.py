@@ -9,21 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import msgspec
-
 from poultrydata.core.errors import InputError
-from poultrydata.media.hashing import cache_folder, hash_file, hash_value
+from poultrydata.media.receipts import file_receipt, refuse_foreign_files, write_receipt
 
 StrPath = str | os.PathLike[str]
-
-# Lists what a command wrote into its folder, so that only those files are ever replaced.
-RECEIPT = ".poultrydata.json"
-_LEFT_BY_FILE_MANAGERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
-
-
-class _Receipt(msgspec.Struct):
-    command: str
-    sizes: dict[str, int]
 
 
 @contextmanager
@@ -53,7 +42,7 @@ def output_file(out: StrPath, command: str, inputs: Iterable[StrPath] = ()) -> I
         raise InputError("this is a folder.", file=out, fix="Give the output a file name.")
     if target in {Path(source).resolve() for source in inputs}:
         raise InputError("this is one of the inputs.", file=out, fix="Choose another name.")
-    if target.exists() and target.stat().st_size and not _file_receipt(target, command).exists():
+    if target.exists() and target.stat().st_size and not file_receipt(target, command).exists():
         raise InputError(
             f"this file exists, and `{command}` did not write it.",
             file=out,
@@ -62,7 +51,7 @@ def output_file(out: StrPath, command: str, inputs: Iterable[StrPath] = ()) -> I
     with atomic_file(target) as scratch:
         yield scratch
     with suppress(OSError):  # Without a receipt the next run refuses, which is safe.
-        receipt = _file_receipt(target, command)
+        receipt = file_receipt(target, command)
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
 
@@ -94,18 +83,16 @@ def output_folder(
         if previous.exists() and not target.exists():
             previous.rename(target)  # A run was killed between the two renames below.
         shutil.rmtree(previous, ignore_errors=True)
-        _refuse_foreign_files(target, command)
+        refuse_foreign_files(target, command)
         if not resume:
             shutil.rmtree(staging, ignore_errors=True)
         is_resumed = staging.exists()
         staging.mkdir(exist_ok=True)
         try:
             yield staging
-            sizes = {name: status.st_size for name, status in files_under(staging)}
-            receipt = msgspec.json.encode(_Receipt(command, sizes), order="sorted")
-            (staging / RECEIPT).write_bytes(receipt)
+            write_receipt(staging, command)
             if target.exists():
-                _refuse_foreign_files(target, command)  # A long job gives time to add some.
+                refuse_foreign_files(target, command)  # A long job gives time to add some.
                 target.rename(previous)
             staging.rename(target)
             shutil.rmtree(previous, ignore_errors=True)
@@ -157,38 +144,3 @@ def exclusive(folder: Path, out: StrPath) -> Iterator[None]:
         with suppress(OSError):  # Stops at the first folder that holds anything.
             for empty in created or [folder]:
                 empty.rmdir()
-
-
-def _file_receipt(path: Path, command: str) -> Path:
-    return cache_folder("written") / hash_value([command, hash_file(path)])
-
-
-def files_under(folder: StrPath, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """Each file's relative name and status, less the receipt and what file managers leave."""
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from files_under(entry.path, f"{prefix}{entry.name}/")
-            elif prefix + entry.name != RECEIPT and entry.name not in _LEFT_BY_FILE_MANAGERS:
-                yield prefix + entry.name, entry.stat(follow_symlinks=False)
-
-
-def _refuse_foreign_files(target: Path, command: str) -> None:
-    if not target.exists():
-        return
-    if not target.is_dir():
-        raise InputError("this is a file.", file=target, fix="Give a folder for the output.")
-    sizes: dict[str, int] = {}
-    finished = 0
-    with suppress(FileNotFoundError, msgspec.DecodeError):
-        receipt = msgspec.json.decode((target / RECEIPT).read_bytes(), type=_Receipt)
-        if receipt.command == command:
-            sizes, finished = receipt.sizes, (target / RECEIPT).stat().st_mtime_ns
-    for name, status in files_under(target):
-        if name not in sizes:
-            cause = f"it holds {name}, which `{command}` did not write."
-        elif status.st_size != sizes[name] or status.st_mtime_ns > finished:
-            cause = f"{name} was changed after `{command}` wrote it."
-        else:
-            continue
-        raise InputError(cause, file=target, fix="Choose a new or empty folder for the output.")

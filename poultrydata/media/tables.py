@@ -7,7 +7,7 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -99,13 +99,20 @@ def read_number(cell: str) -> float:
 
 def write_table(path: str | os.PathLike[str], table: pd.DataFrame) -> None:
     """UTF-8 CSV in which no cell is a formula. `read_table` gives the same text back."""
-    columns = []
-    for name, column in table.items():
-        cells = [str(name), *map(str, column.to_numpy(object, na_value="").tolist())]
-        is_harmless = _FORMULA_STARTS.isdisjoint([cell[:1] for cell in cells])
-        columns.append(cells if is_harmless else list(map(guarded, cells)))
+    write_tables(path, [table])
+
+
+def write_tables(path: str | os.PathLike[str], parts: Iterable[pd.DataFrame]) -> None:
+    """`write_table` for a table that comes in pieces with the same columns."""
     with open(path, "w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(zip(*columns, strict=True))
+        for number, part in enumerate(parts):
+            columns = []
+            for name, column in part.items():
+                heading = [] if number else [str(name)]
+                cells = [*heading, *map(str, column.to_numpy(object, na_value="").tolist())]
+                is_harmless = _FORMULA_STARTS.isdisjoint([cell[:1] for cell in cells])
+                columns.append(cells if is_harmless else list(map(guarded, cells)))
+            csv.writer(file, lineterminator="\n").writerows(zip(*columns, strict=True))
 
 
 def _reader(text: str, separator: str) -> csv.Reader:  # type: ignore[name-defined]

@@ -1,5 +1,4 @@
 from .building import build as build
 from .comparing import diff as diff
-from .lock import read_lock as read_lock
 from .manifest import read_manifest as read_manifest
 from .verifying import verify as verify

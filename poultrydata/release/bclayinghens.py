@@ -10,21 +10,20 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import yaml
-from numpy.typing import NDArray
 
-from poultrydata import formats
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.progress import progress
+from poultrydata.formats.label_files import write_files
+from poultrydata.formats.sheet import Format
+from poultrydata.formats.table import FORMATS
 from poultrydata.media.hashing import hash_value
-from poultrydata.release.batches import Batches, Tally
-from poultrydata.release.planning import REPEAT
-from poultrydata.release.store import link
+from poultrydata.release.layouts import Names, unscored
+from poultrydata.release.planning import REPEAT, Kind, Plan
 
 _FIRST_LABELLED = 9  # The paper's folders 01 to 08 hold its single hens and its pairs.
 _TITLES = {
@@ -39,7 +38,6 @@ _TITLES = {
     "salt-pepper": "SPNoise",
 }
 _LABELS = {"xml": "voc", "txt": "yolo", "json": "labelme"}
-_FORMATS = list(_LABELS.values())
 _DATA_YAML = """\
 # Ultralytics finds no labels in `txt`. On first use it therefore runs `download` below, which
 # links the files into its own layout beside this release. Nothing is fetched.
@@ -64,128 +62,117 @@ _DATA_YAML = """\
 """
 
 
-def write_bclayinghens(dataset: Dataset, batches: Batches, folder: Path) -> tuple[Dataset, Tally]:
-    """Write the images of `dataset`, and three label files for each from the boxes of `batches`."""
-    written = _link_images(dataset, folder)
-    files, is_labelled = written.images["file"].tolist(), written.images["labelled"].to_numpy()
-    tally, repairs, first = Tally(dataset.problems), [], 0
-    for batch in progress(batches, "Writing labels"):
-        fitted, problems = formats.fit_for_writing(batch, _FORMATS)
-        own = np.flatnonzero(is_labelled[first : first + len(batch)])
-        _write_labels(fitted.select(own), [files[first + row] for row in own], folder)
-        tally.add(fitted)
-        repairs += problems
-        first += len(batch)
-    tally.problems += repairs
-    # Names in the store stand for the pixels.
-    pixels = list(map(os.path.basename, dataset.images["path"]))
-    content = hashlib.sha256(repr([files, pixels]).encode())
-    for name in ("image", "xyxy", "class_id"):
-        for column in _fitted_column(batches, name):
-            content.update(column.data)
-    _write_data_yaml(written, folder, content.hexdigest())
-    formats.write_classes(written, folder)
-    formats.write_samples(written, folder)
-    return written, tally
+class BClayinghens:
+    """A copy has its parent's name, in another folder, and each image has three label files."""
+
+    formats: Sequence[str] = tuple(_LABELS.values())
+
+    def __init__(self, plan: Plan) -> None:
+        self._homes = _homes(plan.census())
+        images = plan.originals.images
+        files, known = images["file"].tolist(), set(images["file"].tolist())
+        # For each parent and change, the first copy that a source brought with it.
+        self._brought: dict[tuple[str, str], str] = {}
+        kin = list(zip(images["parent"].tolist(), images["augmentation"].tolist(), strict=True))
+        for file, (parent, change) in zip(files, kin, strict=True):
+            if change not in ("", REPEAT) and parent in known:
+                self._brought.setdefault((parent, change), file)
+        namesakes = {
+            file: pair[0] if self._brought.get(pair) == file else file
+            for file, pair in zip(files, kin, strict=True)
+        }
+        self._namesakes, self._names = namesakes, Names(list(dict.fromkeys(namesakes.values())))
+
+    def places(self, batch: Dataset) -> tuple[list[str], list[str]]:
+        def column(name: str) -> list[Any]:
+            return batch.images[name].tolist()
+
+        kin = column("parent"), column("augmentation")
+        names = self._names.of(list(map(self._namesake, column("file"), *kin)), *kin)
+        kinds = map(Kind, *map(column, Kind._fields))
+        files, partners = [], []
+        for kind, name, file, tir in zip(
+            kinds, names, column("file"), column("thermal"), strict=True
+        ):
+            home, stem = self._homes[kind], name.rpartition(".")[0]
+            files.append(f"{home}/img/{stem}{os.path.splitext(file)[1].lower()}")
+            partners.append(tir and f"{home}/tir/{stem}{os.path.splitext(tir)[1]}")
+        return files, partners
+
+    def _namesake(self, file: str, parent: str, change: str) -> str:
+        """The image whose name this one takes."""
+        is_free = change != REPEAT and (parent, change) not in self._brought
+        return self._namesakes.get(file, parent if is_free else file)
+
+    def write_labels(self, written: Iterable[Dataset], folder: Path) -> None:
+        content, classes = hashlib.sha256(), tuple[str, ...]()
+        for batch in progress(written, "Writing labels"):
+            labelled, classes = batch.select(batch.images["labelled"]), batch.classes
+            for kind, format in _LABELS.items():
+                shown = unscored(labelled) if format == "yolo" else labelled
+                files = list(_label_files(shown, kind, FORMATS[format]))
+                write_files(folder, files)
+                if format == "yolo":
+                    # Names in the store stand for the pixels.
+                    pixels = map(os.path.basename, labelled.images["path"].tolist())
+                    for entry in zip(files, pixels, strict=True):
+                        content.update(repr(entry).encode())
+        self._write_data_yaml(folder, classes, content.hexdigest())
+
+    def _write_data_yaml(self, folder: Path, classes: Sequence[str], content: str) -> None:
+        """`content` names the linked layout, so that a rebuilt release never finds a stale one."""
+        listed = {
+            (kind.split, home)
+            for kind, home in self._homes.items()
+            if kind.labelled and (kind.split == "train" or not kind.augmentation)
+        }
+        homes = {split: sorted(home for own, home in listed if own == split) for split in SPLITS}
+        folders = {split: own for split, own in homes.items() if own}
+        if "train" in folders:
+            view = f"../yolo-{hash_value([content, folders, classes])[:12]}"
+            # As lists, since Ultralytics strips `../` from a lone path that does not exist yet.
+            values: dict[str, object] = {split: [f"{view}/images/{split}"] for split in folders}
+            values |= {"nc": len(classes), "names": dict(enumerate(classes)), "folders": folders}
+            text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+            (folder / "data.yaml").write_bytes(_DATA_YAML.format(values=text).encode())
 
 
-def _link_images(dataset: Dataset, folder: Path) -> Dataset:
-    """The dataset with the `file`, `parent` and `thermal` that it has in `folder`."""
-    images, homes, stems = dataset.images, _homes(dataset), _stems(dataset)
-    places = list(zip(homes, stems, images["path"], images["thermal"], strict=True))
-    files = [f"{home}/img/{stem}{os.path.splitext(path)[1]}" for home, stem, path, _ in places]
-    partners = [
-        tir and f"{home}/tir/{stem}{os.path.splitext(tir)[1]}" for home, stem, _, tir in places
-    ]
-    for parent in {file.rpartition("/")[0] for file in (*files, *partners)}:
-        (folder / parent).mkdir(parents=True, exist_ok=True)
-    for source, file in zip(
-        (*images["path"], *images["thermal"]), (*files, *partners), strict=True
-    ):
-        if source:
-            link(source, f"{folder}/{file}")
-    new_name = dict(zip(images["file"], files, strict=True))
-    return dataset.with_columns(
-        file=files,
-        parent=[new_name.get(parent, parent) for parent in images["parent"]],
-        thermal=[partner and str(folder / partner) for partner in partners],
-    )
+class _Set(NamedTuple):
+    """The images under one numbered folder."""
+
+    labelled: bool
+    origin: str
+    change: str
+
+    @staticmethod
+    def of(kind: Kind) -> _Set:
+        change = "" if kind.augmentation == REPEAT else kind.augmentation
+        return _Set(kind.labelled, "" if kind.labelled else kind.origin, change)
+
+    @property
+    def title(self) -> str:
+        if not self.labelled:
+            return f"{self.origin}-{self.change}" if self.change else self.origin
+        return _TITLES.get(self.change, re.sub(r"\W", "", self.change.title())) + "txt+xml+json"
 
 
-def _fitted_column(batches: Batches, name: str) -> Iterator[NDArray[Any]]:
-    """One column of all boxes as they are written, in pieces."""
-    first = 0
-    for batch in batches:
-        column = formats.fit_for_writing(batch, _FORMATS)[0].boxes.filled(name)
-        yield column + first if name == "image" else column
-        first += len(batch)
+def _homes(census: Counter[Kind]) -> dict[Kind, str]:
+    """The folder for each kind of image, such as `09RBGtxt+xml+json-2359/train1653`."""
+    sizes: dict[_Set, Counter[str]] = {}
+    for kind, count in census.items():
+        sizes.setdefault(_Set.of(kind), Counter())[kind.split] += count
+    homes, number = {}, 0
+    for own in sorted(sizes, key=lambda own: own.labelled):
+        number = max(number + 1, _FIRST_LABELLED if own.labelled else 1)
+        top = f"{number:02d}{own.title}-{sizes[own].total()}"
+        for split, count in sizes[own].items():
+            is_divided = split or own.labelled
+            homes[own, split] = f"{top}/{split or 'unassigned'}{count}" if is_divided else top
+    return {kind: homes[_Set.of(kind), kind.split] for kind in census}
 
 
-def _homes(dataset: Dataset) -> list[str]:
-    """Each image's folder, such as `09RBGtxt+xml+json-2359/train1653`."""
-    columns = dataset.images[["labelled", "origin", "augmentation", "split"]]
-    rows = [
-        ((bool(labelled), "" if labelled else origin, "" if change == REPEAT else change), split)
-        for labelled, origin, change, split in columns.itertuples(index=False)
-    ]
-    in_set, in_split = Counter(kind for kind, _ in rows), Counter(rows)
-    names, number = {}, 0
-    for kind in sorted(in_set, key=lambda kind: kind[0]):
-        labelled, origin, change = kind
-        number = max(number + 1, _FIRST_LABELLED if labelled else 1)
-        if labelled:
-            title = _TITLES.get(change, re.sub(r"\W", "", change.title())) + "txt+xml+json"
-        else:
-            title = f"{origin}-{change}" if change else origin
-        names[kind] = f"{number:02d}{title}-{in_set[kind]}"
-    return [
-        f"{names[kind]}/{split or 'unassigned'}{in_split[kind, split]}"
-        if split or kind[0]
-        else names[kind]
-        for kind, split in rows
-    ]
-
-
-def _stems(dataset: Dataset) -> list[str]:
-    """A copy has its parent's name, in another folder."""
-    files, parents = dataset.images["file"].tolist(), dataset.images["parent"].tolist()
-    changes, known, taken = dataset.images["augmentation"].tolist(), set(files), set()
-    namesakes = []
-    for file, parent, change in zip(files, parents, changes, strict=True):
-        shares = change not in ("", REPEAT) and parent in known and (parent, change) not in taken
-        taken.add((parent, change))
-        namesakes.append(parent if shares else file)
-    own = list(dict.fromkeys(namesakes))
-    names = dict(zip(own, formats.unique_names(own), strict=True))
-    return [names[namesake].rpartition(".")[0] for namesake in namesakes]
-
-
-def _write_labels(labelled: Dataset, files: list[str], folder: Path) -> None:
-    places = [file.rsplit("/", 2) for file in files]
-    image_paths = [f"../img/{name}" for _, _, name in places]
-    for kind, format in _LABELS.items():
-        for home in {home for home, _, _ in places}:
-            (folder / home / kind).mkdir(exist_ok=True)
-        encoded = formats.encode_labels(labelled, format, image_paths)
-        for (home, _, name), data in zip(places, encoded, strict=True):
-            with open(f"{folder}/{home}/{kind}/{name.rpartition('.')[0]}.{kind}", "wb") as file:
-                file.write(data)
-
-
-def _write_data_yaml(written: Dataset, folder: Path, content: str) -> None:
-    """`content` names the linked layout, so that a rebuilt release never finds a stale one."""
-    images = written.images
-    is_listed = (images["split"] == "train") | (images["augmentation"] == "")
-    listed = images[is_listed & images["labelled"] & (images["split"] != "")]
-    folders = {
-        split: sorted({file.rsplit("/", 2)[0] for file in files})
-        for split in SPLITS
-        if len(files := listed["file"][listed["split"] == split])
-    }
-    if "train" in folders:
-        view = f"../yolo-{hash_value([content, folders, written.classes])[:12]}"
-        # As lists, since Ultralytics strips `../` from a lone path that does not exist yet.
-        values: dict[str, object] = {split: [f"{view}/images/{split}"] for split in folders}
-        values |= {"nc": len(written.classes), "names": dict(enumerate(written.classes))}
-        text = yaml.safe_dump(values | {"folders": folders}, sort_keys=False, allow_unicode=True)
-        (folder / "data.yaml").write_bytes(_DATA_YAML.format(values=text).encode())
+def _label_files(labelled: Dataset, kind: str, row: Format) -> Iterator[tuple[str, bytes]]:
+    places = [file.rsplit("/", 2) for file in labelled.images["file"].tolist()]
+    names = (f"{home}/{kind}/{name.rpartition('.')[0]}.{kind}" for home, _, name in places)
+    encoded = row.encode(labelled, [f"../img/{name}" for *_, name in places]) if row.encode else ()
+    return zip(names, encoded, strict=True)

@@ -5,19 +5,17 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from poultrydata.core.errors import InputError
 from poultrydata.media.output import StrPath, output_folder
-from poultrydata.release.comparing import count_moved
 from poultrydata.release.context import Build
 from poultrydata.release.freshness import Freshness
-from poultrydata.release.lock import Lock, read_lock
 from poultrydata.release.manifest import Manifest, read_manifest
 from poultrydata.release.outcome import Release
+from poultrydata.release.previous import Previous
 from poultrydata.release.store import FOLDER, Store
 
 
@@ -60,37 +58,24 @@ def build(
 
     with output_folder(out, "build", [file, *settings.locations], resume=True) as staging:
         _clear_all_but_store(staging)
-        previous = _images_of_last_release(folder)
-        run = Build(file, settings, Store(staging, folder, previous), workers, cluster)
-        lock, counts = assemble(run, plan(run), staging)
-        moved = count_moved(previous, lock) if previous else 0
-        del lock  # The folder's receipt lists every file once more.
+        previous = Previous(folder)
+        run = Build(file, settings, Store(staging, previous), workers, cluster)
+        counts = assemble(run, plan(run), staging)
+        moved = previous.count_moved(staging)
     freshness.remember(counts, run.input_names)
     return Release(folder, counts, "built", run.made, moved)
 
 
-def _images_of_last_release(folder: Path) -> Lock | None:
-    """Its lock, less the hashes of inputs and labels, which a rebuild has no use for."""
-    with suppress(InputError):
-        lock = read_lock(folder)
-        files = (file for image in lock.images for file in (image.file, image.thermal))
-        outputs = {file: lock.outputs[file] for file in files if file in lock.outputs}
-        return replace(lock, inputs={}, outputs=outputs)
-    return None
-
-
 def _dry_run(file: Path, settings: Manifest, out: Path | None, workers: int | None) -> Release:
-    from poultrydata.release.assembling import count
-    from poultrydata.release.batches import Batches, Tally
+    from poultrydata.release.counting import count
     from poultrydata.release.estimate import estimate_bytes
+    from poultrydata.release.families import families
     from poultrydata.release.planning import plan
 
     with tempfile.TemporaryDirectory() as scratch:
         run = Build(file, settings, Store(Path(scratch)), workers, is_dry_run=True)
         planned = plan(run)
-        rows = planned.rows()
-        tally = Tally(rows.problems, Batches(planned, rows))
-        counts = count(settings, rows, tally, planned.verdict)
+        counts = count(settings, planned, families(planned))
         counts = replace(counts, bytes=estimate_bytes(run, planned, counts))
     target = (out or Path.cwd()).resolve()
     disk = next(folder for folder in (target, *target.parents) if folder.exists())

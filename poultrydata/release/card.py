@@ -12,7 +12,7 @@ import numpy as np
 from poultrydata.augmentation.recipes import OPERATIONS
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.summary import Table, counted
-from poultrydata.media.output import files_under
+from poultrydata.media.listing import files_under
 from poultrydata.release.manifest import Manifest
 from poultrydata.release.outcome import AUDIT_SENTENCES, Counts
 from poultrydata.release.planning import Plan
@@ -126,7 +126,7 @@ def _augmentations(manifest: Manifest, plan: Plan) -> Iterator[str | Table]:
     if rows:
         yield Table("Augmentations", ("set", "what it does", "settings"), rows)
         yield f"Values are drawn for each image, from the seed {manifest.seed}."
-    if plan.copies.images["split"].isin(["val", "test"]).any():
+    if any(kind.augmentation and kind.split in ("val", "test") for kind in plan.census()):
         yield (
             "**Copies in val and test are robustness sets.** Report scores on the originals, whose "
             "`augmentation` in `samples.csv` is empty."
@@ -135,7 +135,7 @@ def _augmentations(manifest: Manifest, plan: Plan) -> Iterator[str | Table]:
 
 def _file_counts(folder: Path) -> Table:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, _ in files_under(folder):
+    for name in files_under(folder):
         if "/" in name and not name.startswith((".", "card/")):
             home = re.sub(r"/(img|json|txt|xml|tir)$", "", name.rpartition("/")[0])
             counts[home]["tir" if "/tir/" in name else name.rpartition(".")[2].lower()] += 1

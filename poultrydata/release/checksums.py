@@ -1,33 +1,43 @@
-"""Hashing many files on all cores."""
+"""Hashing many files on all cores, and the lines of `SHA256SUMS`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+import heapq
+import re
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
+from pathlib import Path
 
 from poultrydata.core.parallel import parallel_map
 from poultrydata.core.progress import progress
 from poultrydata.media.hashing import hash_file
-from poultrydata.media.output import StrPath
+from poultrydata.release.lock import LOCK
 
 _LARGEST_BATCH = 256
-
-
-def hash_files(
-    paths: Mapping[str, StrPath], description: str, workers: int | None = None
-) -> dict[str, str]:
-    """The SHA-256 of each path, under the same names, sorted."""
-    names = sorted(paths)
-    digests = hash_each((paths[name] for name in names), len(names), description, workers)
-    return dict(zip(names, digests, strict=True))
+_SUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 
 def hash_each(
-    paths: Iterable[StrPath], count: int, description: str, workers: int | None = None
-) -> Iterator[str]:
-    """The SHA-256 of each of `count` paths in turn, of which few are held at once."""
-    # Label files are so small that handing each to a thread would cost more than hashing it.
-    size, waiting = min(_LARGEST_BATCH, 1 + count // _LARGEST_BATCH), iter(paths)
-    batches = iter(lambda: list(islice(waiting, size)), [])
-    hashed = parallel_map(lambda batch: list(map(hash_file, batch)), batches, workers=workers)
-    return progress((digest for batch in hashed for digest in batch), description, count)
+    files: Iterable[tuple[str, str]], description: str, workers: int | None = None
+) -> Iterator[tuple[str, str]]:
+    """For each name and path in turn, the name and the file's SHA-256."""
+    # A few videos each want a thread, but a label file costs less to hash than to hand over.
+    sizes, waiting = (min(_LARGEST_BATCH, 1 + number // 8) for number in count()), iter(files)
+    batches = iter(lambda: list(islice(waiting, next(sizes))), [])
+    hashed = parallel_map(
+        lambda batch: [(name, hash_file(path)) for name, path in batch], batches, workers=workers
+    )
+    return progress((pair for batch in hashed for pair in batch), description)
+
+
+def sum_lines(outputs: Iterable[tuple[str, str]], lock_hash: str) -> Iterator[bytes]:
+    """The lines that `sha256sum --check` reads, from outputs in the order of their names."""
+    for name, digest in heapq.merge(outputs, [(LOCK, lock_hash)]):
+        yield f"{digest}  {name}\n".encode()
+
+
+def read_sums(path: Path) -> Iterator[tuple[str, str]]:
+    """Each name and its SHA-256; none if there is no such file."""
+    if path.is_file():
+        with open(path, encoding="utf-8", errors="replace") as file:
+            yield from ((line[2], line[1]) for line in map(_SUM_LINE.match, file) if line)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from poultrydata.core.summary import Summarised, Table, counted
 from poultrydata.media.output import StrPath
-from poultrydata.release.lock import Lock, LockedImage, read_lock
+from poultrydata.release.lock import Lock, LockedImage, LockFile
 
 _ROWS_SHOWN = 20
 
@@ -83,12 +83,11 @@ class Difference(Summarised):
 
 def diff(old: StrPath, new: StrPath) -> Difference:
     """Compare two releases, given as folders or as lock files."""
-    return compare(read_lock(old), read_lock(new))
+    return _compare(LockFile(old).whole(), LockFile(new).whole())
 
 
-def compare(old: Lock, new: Lock) -> Difference:
-    """`diff` for locks that are already read."""
-    pairs = sorted(_matches(old, new), key=lambda pair: pair[1].id)
+def _compare(old: Lock, new: Lock) -> Difference:
+    pairs = sorted(matches(_images(old), _images(new)), key=lambda pair: pair[1].id)
 
     def content(lock: Lock, image: LockedImage) -> tuple[str | None, ...]:
         return lock.outputs.get(image.file), lock.outputs.get(image.thermal)
@@ -115,32 +114,34 @@ def compare(old: Lock, new: Lock) -> Difference:
     )
 
 
-def count_moved(old: Lock, new: Lock) -> int:
-    """How many images changed split."""
-    return sum(a.split != b.split for a, b in _matches(old, new))
+class Images(NamedTuple):
+    """Images of a release, and the SHA-256 of each by its id."""
+
+    listed: list[LockedImage]
+    hashes: Mapping[str, str | None]
+
+    def content(self, image: LockedImage) -> object:
+        return self.hashes.get(image.parent or image.id), image.augmentation
 
 
-def _matches(old: Lock, new: Lock) -> Iterator[tuple[LockedImage, LockedImage]]:
+def _images(lock: Lock) -> Images:
+    return Images(lock.images, {image.id: lock.outputs.get(image.file) for image in lock.images})
+
+
+def matches(old: Images, new: Images) -> Iterator[tuple[LockedImage, LockedImage]]:
     """The same image in both. Content goes before name, so renumbering cannot hide a move."""
-    originals = {
-        lock is new: {image.id: lock.outputs.get(image.file) for image in lock.images}
-        for lock in (old, new)
-    }
-
-    def content(image: LockedImage, is_new: bool) -> object:
-        return originals[is_new].get(image.parent or image.id), image.augmentation
-
-    left, right = old.images, new.images
-    for key in (
-        lambda image, is_new: (image.id, content(image, is_new)),
-        content,
-        lambda image, _: image.id,
-    ):
+    left, right = old.listed, new.listed
+    keys: list[Callable[[Images, LockedImage], object]] = [
+        lambda among, image: (image.id, among.content(image)),
+        Images.content,
+        lambda _, image: image.id,
+    ]
+    for key in keys:
         waiting, unmatched = defaultdict(list), []
         for image in reversed(left):
-            waiting[key(image, False)].append(image)
+            waiting[key(old, image)].append(image)
         for image in right:
-            if candidates := waiting.get(key(image, True)):
+            if candidates := waiting.get(key(new, image)):
                 yield candidates.pop(), image
             else:
                 unmatched.append(image)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from poultrydata.core.parallel import parallel_map
-from poultrydata.release.checksums import hash_files
+from poultrydata.release.checksums import hash_each
 from poultrydata.release.manifest import Manifest, blaming
 from poultrydata.release.store import Store
 
@@ -52,7 +52,7 @@ class Build:
         for name, path in paths.items():
             self.input_names.setdefault(path, name)
         if not self.is_dry_run:
-            self.inputs |= hash_files(paths, "Hashing inputs", self.workers)
+            self.inputs.update(hash_each(paths.items(), "Hashing inputs", self.workers))
 
     def hash_of(self, path: str) -> str:
         return self.inputs[self.input_names[path]]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.summary import counted
 from poultrydata.media.hashing import hash_file
 from poultrydata.release.manifest import Manifest
+from poultrydata.release.outcome import Counts
 
 CROISSANT = "croissant.json"
 
@@ -41,8 +43,10 @@ _COLUMNS = {
 }
 
 
-def write_croissant(folder: Path, manifest: Manifest, dataset: Dataset, boxes: int) -> None:
-    """Describe the images of `dataset`, which hold `boxes` boxes, and `samples.csv`."""
+def write_croissant(
+    folder: Path, manifest: Manifest, counts: Counts, written: Iterable[Dataset]
+) -> None:
+    """Describe the images and `samples.csv`."""
     table = {"@id": "samples.csv"}
     samples = table | {
         "@type": "cr:FileObject",
@@ -64,9 +68,9 @@ def write_croissant(folder: Path, manifest: Manifest, dataset: Dataset, boxes: i
         for column, meaning in _COLUMNS.items()
     ]
     holds = [
-        counted(len(dataset), "image"),
-        counted(boxes, "box", "boxes"),
-        counted(len(dataset.classes), "class", "classes"),
+        counted(counts.images, "image"),
+        counted(counts.boxes, "box", "boxes"),
+        counted(len(counts.classes), "class", "classes"),
     ]
     described = {
         "@context": _CONTEXT,
@@ -80,8 +84,8 @@ def write_croissant(folder: Path, manifest: Manifest, dataset: Dataset, boxes: i
         "creditText": manifest.credit,
         "citeAs": manifest.citation,
         "url": manifest.url,
-        "keywords": list(dataset.classes),
-        "distribution": [samples, _image_files(dataset)],
+        "keywords": list(counts.classes),
+        "distribution": [samples, _image_files(written)],
         "recordSet": [
             {
                 "@type": "cr:RecordSet",
@@ -96,10 +100,9 @@ def write_croissant(folder: Path, manifest: Manifest, dataset: Dataset, boxes: i
     (folder / CROISSANT).write_bytes(msgspec.json.format(text) + b"\n")
 
 
-def _image_files(dataset: Dataset) -> dict[str, Any]:
-    kinds = {
-        (file.rpartition("/")[0], PurePosixPath(file).suffix) for file in dataset.images["file"]
-    }
+def _image_files(written: Iterable[Dataset]) -> dict[str, Any]:
+    files = (file for batch in written for file in batch.images["file"].tolist())
+    kinds = {(file.rpartition("/")[0], file[file.rfind(".") :]) for file in files}
     endings = {_MEDIA_TYPES.get(suffix.lower(), suffix.lower()[1:]) for _, suffix in kinds}
     return {
         "@type": "cr:FileSet",

@@ -24,11 +24,10 @@ def estimate_bytes(build: Build, plan: Plan, counts: Counts) -> int:
     paths, pixels = images["path"].tolist(), plan.originals.sizes.prod(axis=1)
     sizes = np.array([os.path.getsize(path) if path else np.nan for path in paths])
     partners = np.array([os.path.getsize(path) if path else 0 for path in images["thermal"]])
-    copy_files = iter(plan.copies.images["file"])
-    suffixes = [[os.path.splitext(next(copy_files))[1] for _ in own] for own in plan.recipes]
+    suffixes = list(map(plan.settings.suffix_for, images["file"].tolist()))
     alike = defaultdict(list)
     for row, origin in enumerate(images["origin"]):
-        alike[origin, *suffixes[row]].append(row)
+        alike[origin, suffixes[row], len(plan.recipes[row])].append(row)
     total, is_photo = 0.0, holds_photo(plan.originals)
     for rows in images.groupby("origin").indices.values():
         # A dry run has only the first frame of each video.
@@ -39,7 +38,7 @@ def estimate_bytes(build: Build, plan: Plan, counts: Counts) -> int:
         present = [row for row in members if paths[row]] or np.flatnonzero(images["path"] != "")[:1]
         tried = list(present[:: -(-len(present) // _TRIALS) or 1])
         recipes, made = plan.recipes[members[0]], 0
-        targets = [build.store.path(f"{n}{end}") for n, end in enumerate(suffixes[members[0]])]
+        targets = [build.store.path(f"{n}{suffixes[members[0]]}") for n in range(len(recipes))]
         for row in tried if recipes else []:
             size = tuple(plan.originals.sizes[row].tolist())
             copies = tuple(zip(recipes, targets, strict=True))
@@ -47,7 +46,7 @@ def estimate_bytes(build: Build, plan: Plan, counts: Counts) -> int:
             made += sum(map(os.path.getsize, targets))
         total += made * pixels[members].sum() / max(1, pixels[tried].sum())
         total += len(recipes) * partners[members].sum()
-    total += (sizes + partners).sum() + (sizes + partners)[plan.repeated].sum()
+    total += (sizes + partners) @ np.add(plan.repeats, 1)
     formats = 3 if build.manifest.is_bclayinghens else len(build.manifest.formats)
     total += formats * _BYTES_PER_BOX_AND_FORMAT * counts.boxes
     return int(total + formats * _BYTES_PER_IMAGE_AND_FORMAT * counts.images + _BYTES_OF_CARD)

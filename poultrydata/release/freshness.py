@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from poultrydata.media.hashing import cache_folder, hash_value
+from poultrydata.media.listing import names_in
 from poultrydata.media.output import write_whole
 from poultrydata.release.lock import software_versions
 from poultrydata.release.manifest import Manifest
@@ -102,16 +103,17 @@ def _beside(root: Path) -> Iterator[str]:
 
 def _walk(folder: str, skipped: tuple[str, ...], above: tuple[str, ...] = ()) -> Iterator[str]:
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        names = names_in(folder, follow_links=True)
     except OSError:
         return
-    for entry in entries:
-        if not entry.is_dir():
-            yield _status(entry.path)
-        elif not entry.name.startswith(".") and entry.path not in skipped:
-            real = os.path.realpath(entry.path)
-            inside = () if real in above else _walk(entry.path, skipped, (*above, real))
-            yield from inside  # None if links form a loop.
+    for name in names:
+        path = os.path.join(folder, name.rstrip("/"))
+        if not name.endswith("/"):
+            yield _status(path)
+            continue
+        real = os.path.realpath(path)  # Links can form a loop.
+        if not (name.startswith(".") or path in skipped or real in above):
+            yield from _walk(path, skipped, (*above, real))
 
 
 def _status(path: str) -> str:

@@ -21,9 +21,7 @@ from poultrydata.sampling.selection import Thinning
 VERSION = 1
 MAX_REPEAT = 100
 
-Layout = Literal[
-    "bclayinghens", "yolo", "coco", "voc", "labelme", "createml", "cvat", "labelstudio"
-]
+Layout = Literal["bclayinghens", "yolo", "coco", "voc", "labelme", "createml", "cvat"]
 SplitName = Literal["train", "val", "test"]
 Name = str | int  # YAML reads a class called 0 as a number.
 

@@ -55,7 +55,7 @@ class Release(Summarised):
 
     Attributes:
         made: Images that this run had to make; the others were reused.
-        moved: Images whose split differs from that in the release which this one replaced.
+        moved: Originals whose split differs from that in the release which this one replaced.
     """
 
     folder: Path | None
@@ -88,7 +88,7 @@ class Release(Summarised):
             free = "" if self.free_bytes is None else f", and {size_text(self.free_bytes)} is free"
             return [*parts, f"It needs about {size_text(counts.bytes)}{free}. Nothing was written."]
         if self.moved:
-            parts.append(f"{counted(self.moved, 'image')} changed split since the last build here.")
+            parts.append(f"{counted(self.moved, 'original')} changed split since the last build.")
         work = f"made {self.made:,} images and reused {counts.images - self.made:,}"
         work = work if self.state == "built" else "nothing has changed since the last build"
         size = f"{counted(counts.files, 'file')}, {size_text(counts.bytes)}; {work}."

@@ -1,26 +1,20 @@
-"""From the originals to every row of the release: split, audit, copies and repeats."""
+"""Deciding what a release holds: its originals, split and audited, and their copies."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pandas as pd
 
 from poultrydata.auditing import audit
-from poultrydata.augmentation.copies import (
-    Settings,
-    copy_name,
-    name_copies,
-    repeated_rows,
-    with_copies,
-)
+from poultrydata.augmentation.copies import Settings
 from poultrydata.augmentation.recipes import Recipe, parse_recipes
 from poultrydata.augmentation.rendering import check_pairs, find_calibration
-from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import CheckFailedError, Problem
 from poultrydata.core.summary import counted
@@ -34,35 +28,42 @@ from poultrydata.thermal.calibration import Calibration
 REPEAT = "repeat"
 
 
+class Kind(NamedTuple):
+    """What images of a release are counted by."""
+
+    labelled: bool
+    origin: str
+    split: str
+    augmentation: str
+
+
 @dataclass(frozen=True)
 class Plan:
     """What a release will hold.
 
     Attributes:
-        recipes: For each of `originals`, the copies to make, which are the rows of `copies`.
-        copies: They have no boxes, which `Batches` works out when they are needed.
-        repeated: The rows of `originals` that stand in train once more for each mention.
+        recipes: For each of `originals`, the copies to make.
+        repeats: For each of `originals`, how many more times it stands in train.
         calibrations: By the name of the source.
     """
 
     originals: Dataset
     recipes: list[list[Recipe]]
-    copies: Dataset
+    repeats: list[int]
     settings: Settings
-    repeated: list[int]
     calibrations: dict[str, Calibration | str | None]
     verdict: str
     doubts: list[str]
 
-    def rows(self) -> Dataset:
-        """The originals, then the copies, then the repeats, all without boxes."""
-        files = self.originals.images["file"].tolist()
-        taken = {file.lower() for file in (*files, *self.copies.images["file"])}
-        parents = [files[row] for row in self.repeated]
-        names = [copy_name(file, REPEAT, PurePosixPath(file).suffix, taken) for file in parents]
-        repeats = repeated_rows(self.originals, self.repeated, names)
-        originals = self.originals.replace(boxes=Boxes())
-        return with_copies(originals, self.copies, repeats.with_columns(augmentation=REPEAT))
+    def census(self) -> Counter[Kind]:
+        """How many images there are of each kind: of originals first, then copies and repeats."""
+        kinds = list(map(Kind, *(self.originals.images[name].tolist() for name in Kind._fields)))
+        census = Counter(kinds)
+        for kind, own in zip(kinds, self.recipes, strict=True):
+            census.update(Kind(*kind[:3], recipe.label) for recipe in own)
+        for kind, repeats in zip(kinds, self.repeats, strict=True):
+            census.update([Kind(*kind[:3], REPEAT)] * repeats)
+        return census
 
 
 def plan(build: Build) -> Plan:
@@ -84,23 +85,25 @@ def plan(build: Build) -> Plan:
     originals, verdict, doubts = _audited(build, _split(build, gather(build)))
     if not manifest.is_bclayinghens:
         originals = _without_scored_copies(originals)
-    recipes, repeated = [], []
+    if (originals.boxes.filled("score") != 1).any():
+        message = "the YOLO labels leave out the boxes' scores, which trainers would refuse."
+        note = Problem("", None, "not-held", message)
+        originals = originals.replace(problems=(*originals.problems, note))
+    recipes, repeats = [], []
     columns = originals.images[["origin", "split", "augmentation"]]
-    for row, (origin, part, augmentation) in enumerate(columns.itertuples(index=False)):
+    for origin, part, augmentation in columns.itertuples(index=False):
         # An image outside the splits is augmented only by its own source's wish.
         default = shared if part else []
         is_wanted = not augmentation and part in ("", *manifest.augmented_splits)
         wished = own[origin]
         recipes.append((default if wished is None else wished) if is_wanted else [])
-        if part == "train" and not augmentation:
-            repeated += [row] * (sources[origin].repeat - 1)
+        repeats.append(sources[origin].repeat - 1 if part == "train" and not augmentation else 0)
     with build.blaming("augment"):
         is_calibrated = [calibrations[origin] is not None for origin in originals.images["origin"]]
         check_pairs(originals, recipes, is_calibrated)
     options = manifest.augment
     settings = Settings(manifest.seed, options.boxes, options.min_visibility, options.image_format)
-    copies = name_copies(originals, recipes, settings)
-    return Plan(originals, recipes, copies, settings, repeated, calibrations, verdict, doubts)
+    return Plan(originals, recipes, repeats, settings, calibrations, verdict, doubts)
 
 
 def _split(build: Build, dataset: Dataset) -> Dataset:

@@ -6,14 +6,18 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from poultrydata.augmentation.rendering import Job, affordable_workers, read_source, render
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.progress import progress
 from poultrydata.media.images import copy_image, encode_image
 from poultrydata.media.output import atomic_file, write_whole
+from poultrydata.media.spilling import Spool
 from poultrydata.release.context import Build
+from poultrydata.release.families import families
 from poultrydata.release.pairs import holds_photo
 from poultrydata.release.planning import Plan
 
@@ -46,30 +50,37 @@ def do(work: ImageWork) -> int:
     return bool(work.target) + len(source.targets)
 
 
-def produce(build: Build, plan: Plan) -> Dataset:
-    """`plan.rows()`, with `path` and `thermal` in the store."""
-    originals: list[tuple[str, str]] = []
-    copies: list[tuple[str, str | None]] = []
-    work = _work(build, plan, originals, copies)
-    waiting = filter(None, progress(work, "Making images", len(plan.originals)))
+class _Family(NamedTuple):
+    """The names in the store of an original, its copies and its repeats, and what they lack.
+
+    A moved partner is named None, as its format is known only once it is made.
+    """
+
+    names: list[str]
+    partners: list[str | None]
+    work: ImageWork | None
+
+
+def produce(build: Build, plan: Plan) -> Iterator[Dataset]:
+    """Make what the store lacks. Returns the `families`, with `path` and `thermal` in it."""
+    looked_up = progress(_look_up(build, plan), "Reusing images", len(plan.originals))
+    noted = Spool(build.store.folder / "families", looked_up)
+    waiting = (family.work for family in progress(noted, "Making images") if family.work)
     build.made += sum(build.map(do, waiting, affordable_workers(plan.originals)))
-    moved = [(name, _moved(build, name) if pair is None else pair) for name, pair in copies]
-    names = originals + moved + [originals[row] for row in plan.repeated]
-    return plan.rows().with_columns(
-        path=[build.store.path(name) for name, _ in names],
-        thermal=[partner and build.store.path(partner) for _, partner in names],
+    rows = (row for family in noted for row in zip(family.names, family.partners, strict=True))
+    return (_in_store(build, batch, list(islice(rows, len(batch)))) for batch in families(plan))
+
+
+def _in_store(build: Build, batch: Dataset, rows: list[tuple[str, str | None]]) -> Dataset:
+    partners = (_moved(build, name) if partner is None else partner for name, partner in rows)
+    return batch.with_columns(
+        path=[build.store.path(name) for name, _ in rows],
+        thermal=[partner and build.store.path(partner) for partner in partners],
     )
 
 
-def _work(
-    build: Build, plan: Plan, originals: list[tuple[str, str]], copies: list[tuple[str, str | None]]
-) -> Iterator[ImageWork | None]:
-    """What each original needs, while noting each row's names in the store.
-
-    A copy's partner is noted as None if it is moved, as its format is known only afterwards.
-    """
+def _look_up(build: Build, plan: Plan) -> Iterator[_Family]:
     store, seed = build.store, build.manifest.seed
-    copy_files = iter(plan.copies.images["file"].tolist())
     is_photo = holds_photo(plan.originals).tolist()
     columns = plan.originals.images[["file", "path", "thermal", "width", "height", "origin"]]
     for row, (file, path, thermal, width, height, origin) in enumerate(
@@ -80,21 +91,22 @@ def _work(
         else:
             name = store.key("image", build.hash_of(path), is_photo[row]) + _suffix(file)
         partner = thermal and store.key("thermal", build.hash_of(thermal)) + _suffix(thermal)
-        originals.append((name, partner))
-        targets, calibration = [], plan.calibrations[origin]
+        names, partners, targets, calibration = [name], [partner], [], plan.calibrations[origin]
         for recipe in plan.recipes[row]:
             follows = (partner, calibration) if partner and recipe.moves else None
             steps = [step.as_text() for step in recipe.operations]
             key = store.key("copy", name, steps, recipe.draw(seed, file), follows)
-            copy = key + _suffix(next(copy_files))
-            copies.append((copy, None if follows else partner))
+            names.append(copy := key + plan.settings.suffix_for(file))
+            partners.append(None if follows else partner)
             if not store.has(copy) or (follows and not _moved(build, copy)):
                 targets.append((recipe, store.path(copy)))
         job = Job(
             file, path, (width, height), seed, tuple(targets), thermal, calibration, is_photo[row]
         )
         lacking = ["" if not n or store.has(n) else store.path(n) for n in (name, partner)]
-        yield ImageWork(job, *lacking) if targets or any(lacking) else None
+        work = ImageWork(job, *lacking) if targets or any(lacking) else None
+        repeats = plan.repeats[row]
+        yield _Family(names + [name] * repeats, partners + [partner] * repeats, work)
 
 
 def _moved(build: Build, copy: str) -> str:

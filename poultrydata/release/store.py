@@ -8,27 +8,32 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from poultrydata.media.hashing import hash_file, hash_value
+from poultrydata.media.hashing import hash_value
 from poultrydata.media.output import atomic_file
-from poultrydata.release.lock import Lock, software_versions
+from poultrydata.media.spilling import Lookup
+from poultrydata.release.lock import software_versions
+from poultrydata.release.previous import Previous
 
 FOLDER = ".store"
 
 
 class Store:
-    """A folder in which a file has its name only once it is whole."""
+    """A folder in which a file has its name only once it is whole.
 
-    def __init__(
-        self, staging: Path, release: Path | None = None, lock: Lock | None = None
-    ) -> None:
+    Attributes:
+        placed: For each name here, a file of the release that it became.
+    """
+
+    def __init__(self, staging: Path, previous: Previous | None = None) -> None:
         self.folder = staging / FOLDER
         self.folder.mkdir(exist_ok=True)
-        self.hashes: dict[str, str] = {}  # Of the files that were lent, by their name here.
+        self.placed = Lookup()
         self._software = hash_value(software_versions())
-        self._release, self._lock = release, lock
+        self._previous = previous
 
     def key(self, *decides: object) -> str:
         """The name, less its suffix, for what these values and this software make."""
@@ -43,23 +48,26 @@ class Store:
             if os.path.getsize(self.path(name)):
                 return True
             os.unlink(self.path(name))  # A power cut can keep a name and lose its bytes.
-        if self._release is None or self._lock is None or name not in self._lock.made:
-            return False
-        file = self._lock.made[name]
-        path, digest = os.path.join(self._release, file), self._lock.outputs.get(file)
-        if not os.path.isfile(path) or hash_file(path) != digest:
-            return False
-        link(path, self.path(name))
-        self.hashes[name] = str(digest)
-        return True
+        if lent := self._previous and self._previous.lend(name):
+            _link(lent, self.path(name))
+        return bool(lent)
+
+    def place(self, places: Iterable[tuple[str, str]], release: Path) -> None:
+        """For each path here and name in `release`, put that file there. It stays here too."""
+        pairs = [(path, file) for path, file in places if path]
+        for parent in {file.rpartition("/")[0] for _, file in pairs}:
+            (release / parent).mkdir(parents=True, exist_ok=True)
+        for path, file in pairs:
+            _link(path, f"{release}/{file}")
+        self.placed.update((os.path.basename(path), file) for path, file in pairs)
 
 
-def link(source: str | Path, target: str | Path) -> None:
+def _link(source: str, target: str) -> None:
     """Give a file of ours a second name, or copy it on a file system that has no hard links."""
     try:
         os.link(source, target)
     except FileExistsError:
-        pass  # Another thread was first, with the same bytes.
+        raise
     except OSError:
         with atomic_file(target) as scratch:
             shutil.copyfile(source, scratch)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +13,11 @@ from typing import Any
 from poultrydata.core.errors import InputError
 from poultrydata.core.summary import Summarised, Table, counted
 from poultrydata.media.hashing import hash_file
-from poultrydata.media.output import StrPath, files_under
-from poultrydata.release.checksums import hash_files
-from poultrydata.release.lock import LOCK, SUMS, NewerLockError, decode_sums, read_lock, sum_lines
+from poultrydata.media.listing import files_under
+from poultrydata.media.output import StrPath
+from poultrydata.media.spilling import Lookup
+from poultrydata.release.checksums import hash_each, read_sums, sum_lines
+from poultrydata.release.lock import LOCK, SUMS, LockFile, NewerLockError
 
 
 @dataclass(frozen=True)
@@ -55,36 +60,49 @@ def verify(release: StrPath, *, workers: int | None = None) -> Verification:
         raise InputError("this is a file.", file=folder, fix="Give the release's folder, unpacked.")
     expected, changed = _expected(folder)
     # Copying through macOS can spell an accented name with other code points.
-    spelling = {_normal(name): name for name in expected}
-    present = {
-        name if name in expected else spelling.get(_normal(name), name): folder / name
-        for name, _ in files_under(folder)
-    }
-    readable = {name: path for name, path in present.items() if name in expected and path.is_file()}
-    found = hash_files(readable, "Verifying", workers)
-    changed |= {name for name in present.keys() & expected if found.get(name) != expected[name]}
-    known = expected.keys() | {LOCK, SUMS}
-    digest = hash_file(folder / SUMS) if SUMS in present else ""
-    missing, extra = sorted(known - present.keys()), sorted(present.keys() - known)
-    return Verification(len(known), sorted(changed), missing, extra, digest)
+    spelling = Lookup((_normal(name), name) for name, _ in expected.items() if not name.isascii())
+    extra, unreadable = [], []
+
+    def listed_files() -> Iterator[tuple[str, str]]:
+        for found in files_under(folder):
+            name = found.encode(errors="replace").decode()
+            name = name if expected.get(name) else spelling.get(_normal(name)) or name
+            if not expected.get(name):
+                extra.append(found)
+            elif os.path.isfile(path := f"{folder}/{found}"):
+                yield name, path
+            else:
+                unreadable.append(name)
+
+    hashes = Lookup(hash_each(listed_files(), "Verifying", workers))
+    hashes.update((name, "unreadable") for name in unreadable)
+    files, missing = 2, [name for name in (LOCK, SUMS) if not (folder / name).exists()]
+    for name, digest in expected.items():
+        files += name not in (LOCK, SUMS)
+        if (found := hashes.get(name)) != digest:
+            (changed if found else missing).append(name)
+    digest = hash_file(folder / SUMS) if (folder / SUMS).is_file() else ""
+    extra = [name for name in extra if name not in (LOCK, SUMS)]
+    return Verification(files, sorted(set(changed)), sorted(set(missing)), extra, digest)
 
 
-def _expected(folder: Path) -> tuple[dict[str, str], set[str]]:
+def _expected(folder: Path) -> tuple[Lookup, list[str]]:
     """The hashes to expect, and which of the two lists of them was itself changed."""
-    has_sums, has_lock = (folder / SUMS).is_file(), (folder / LOCK).is_file()
-    sums = (folder / SUMS).read_bytes() if has_sums else b""
-    listed = decode_sums(sums)
+    sums, lock = folder / SUMS, folder / LOCK
+    listed_hash = next((digest for name, digest in read_sums(sums) if name == LOCK), None)
     try:
-        locked = read_lock(folder).outputs
+        locked = Lookup(LockFile(folder).pairs("outputs"))
     except InputError as error:
-        if LOCK not in listed or isinstance(error, NewerLockError):
+        if listed_hash is None or isinstance(error, NewerLockError):
             raise
-        return listed, {LOCK} if has_lock else set()
-    lock_hash = hash_file(folder / LOCK)
-    if listed.get(LOCK, lock_hash) != lock_hash:
-        return listed, set()
-    is_changed = has_sums and sums != b"".join(sum_lines(locked, lock_hash))
-    return locked, {SUMS} if is_changed else set()
+        return Lookup(read_sums(sums)), [LOCK] if lock.is_file() else []
+    lock_hash = hash_file(lock)
+    if listed_hash not in (None, lock_hash):
+        return Lookup(read_sums(sums)), []
+    as_built = hashlib.sha256()
+    for line in sum_lines(locked.items(), lock_hash):
+        as_built.update(line)
+    return locked, [SUMS] if sums.is_file() and hash_file(sums) != as_built.hexdigest() else []
 
 
 def _normal(name: str) -> str:

@@ -72,7 +72,7 @@ def frames(
         dataset = frames_dataset(found, jobs, results)
         files = "images/" + dataset.images["file"]
         dataset = dataset.with_columns(file=files, source=files)
-        write_samples(dataset, staging)
+        write_samples([dataset], staging)
     return dataset.with_columns(path=[str(Path(out).resolve() / file) for file in files])
 
 

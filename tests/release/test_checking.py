@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import poultrydata as poultry
-from poultrydata.release import read_lock
+from poultrydata.release.lock import LockFile
 
 LOCK, SUMS = "release.lock.json", "SHA256SUMS"
 
@@ -85,6 +85,6 @@ def test_diff_tells_the_kinds_of_change_apart(manifest, farm, tmp_path, cli):
 
 
 def test_a_lock_of_version_1_opens():
-    lock = read_lock(Path(__file__).with_name("version-1.lock.json"))
+    lock = LockFile(Path(__file__).with_name("version-1.lock.json")).whole()
     assert (lock.version, len(lock.images), lock.images[1].parent) == (1, 2, lock.images[0].id)
     assert lock.images[0].file in lock.outputs

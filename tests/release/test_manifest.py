@@ -12,7 +12,8 @@ from poultrydata.demo.barn import Barn
 from poultrydata.demo.footage import render_footage
 from poultrydata.media.images import read_image, write_image
 from poultrydata.media.video import write_video
-from poultrydata.release import read_lock, read_manifest
+from poultrydata.release.lock import LockFile
+from poultrydata.release.manifest import read_manifest
 from poultrydata.thermal import Calibration, load_calibration, read_thermal
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
@@ -157,7 +158,7 @@ def test_sources_of_every_kind_join(manifest, farm, tmp_path):
         ["cam.mp4", 10, 1, "B", ""],
     ]
     assert set(images["age"].dropna()) == {7, 14, 21}
-    lock = read_lock(release.folder)
+    lock = LockFile(release.folder).whole()
     assert {image.input for image in lock.images} <= lock.inputs.keys()
     assert {"cam/cam.mp4", "public/ages.csv", "own/labels/pen4_frame00000.txt"} <= set(lock.inputs)
     assert str(tmp_path) not in (release.folder / "release.lock.json").read_text(encoding="utf-8")

@@ -1,0 +1,55 @@
+"""Collections that live on disk, for what grows with the number of files in a release."""
+
+from __future__ import annotations
+
+import pickle
+import sqlite3
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Spool(Generic[Item]):
+    """All of `items`, written to a scratch file, and read from it afresh by each pass."""
+
+    def __init__(self, path: Path, items: Iterable[Item]) -> None:
+        self._path, self._count = path, 0
+        with open(path, "wb") as file:
+            for item in items:
+                pickle.dump(item, file, pickle.HIGHEST_PROTOCOL)
+                self._count += 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Item]:
+        with open(self._path, "rb") as file:
+            for _ in range(self._count):
+                yield pickle.load(file)
+
+
+class Lookup:
+    """Text by text, in a temporary database. Of two values for one key, the last counts."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
+        self._database = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
+        self._database.execute("CREATE TABLE pairs (key TEXT PRIMARY KEY, value) WITHOUT ROWID")
+        self.update(pairs)
+
+    def update(self, pairs: Iterable[tuple[str, str]]) -> None:
+        try:
+            self._database.executemany("REPLACE INTO pairs VALUES (?, ?)", pairs)
+        except sqlite3.OperationalError as error:
+            raise OSError(f"The folder for temporary files cannot be used: {error}") from error
+
+    def get(self, key: str, /) -> str | None:
+        row = self._database.execute("SELECT value FROM pairs WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def items(self) -> Iterator[tuple[str, str]]:
+        """In the order of the keys."""
+        yield from self._database.execute("SELECT key, value FROM pairs ORDER BY key")
