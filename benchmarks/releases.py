@@ -1,7 +1,7 @@
 """The slow checks of `build`, on synthetic images and through the command line.
 
-python benchmarks/releases.py scale [IMAGES [BOXES]]   counts, time, memory and a rebuild
-python benchmarks/releases.py faults [KILLS]           workers, Dask, kills and two builds at once
+python benchmarks/releases.py scale [IMAGES [BOXES [LAYOUT]]]   counts, time, memory, rebuilds
+python benchmarks/releases.py faults [KILLS]   workers, Dask, kills and two builds at once
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ import psutil
 
 import poultrydata as poultry
 from poultrydata.media.images import write_image
+from poultrydata.media.listing import files_under
 
 MANIFEST = """\
 version: 1
@@ -31,11 +32,11 @@ name: synthetic
 sources: [{name: hens, path: labels}]
 split: {ratios: "7:2:1", by: file, quick: true}
 augment: %s
-layout: bclayinghens
+layout: %s
 """
 
 
-def write_source(folder: Path, count: int, boxes: int, size: tuple[int, int], copies: str) -> None:
+def write_source(folder: Path, count: int, boxes: int, size: tuple[int, int]) -> None:
     """Unrelated blotchy pictures under bare numbers, so that each is its own group."""
     rng = np.random.default_rng(0)
     paths = [folder / "raw" / f"{number:06d}.jpg" for number in range(count)]
@@ -48,13 +49,19 @@ def write_source(folder: Path, count: int, boxes: int, size: tuple[int, int], co
     labels = poultry.Boxes(np.repeat(np.arange(count), boxes), xyxy, np.zeros(count * boxes))
     hens = poultry.Dataset(("chicken head",), images.assign(width=size[0], height=size[1]), labels)
     poultry.save(hens, folder / "labels", ["voc"])
-    (folder / "manifest.yaml").write_text(MANIFEST % copies, encoding="utf-8")
+
+
+def write_manifest(folder: Path, copies: str, layout: str = "bclayinghens") -> None:
+    (folder / "manifest.yaml").write_text(MANIFEST % (copies, layout), encoding="utf-8")
+
+
+def command(*words: str) -> psutil.Popen:
+    words = (sys.executable, "-m", "poultrydata", *words, "--json")
+    return psutil.Popen(words, stdout=subprocess.PIPE)
 
 
 def start(folder: Path, out: str, *options: str) -> psutil.Popen:
-    words = ["build", str(folder / "manifest.yaml"), "--out", str(folder / out), "--json"]
-    command = [sys.executable, "-m", "poultrydata", *words, *options]
-    return psutil.Popen(command, stdout=subprocess.PIPE)
+    return command("build", str(folder / "manifest.yaml"), "--out", str(folder / out), *options)
 
 
 def finish(process: psutil.Popen) -> dict[str, Any]:
@@ -70,26 +77,31 @@ def finish(process: psutil.Popen) -> dict[str, Any]:
     return json.loads(process.communicate()[0]) | usage
 
 
-def scale(folder: Path, images: int = 2359, boxes: int = 3) -> None:
-    write_source(folder, images, boxes, (64, 48), "bclayinghens")
-    first, again = finish(start(folder, "out")), finish(start(folder, "out"))
-    assert "error" not in first, first
-    homes = sorted(path for path in (folder / "out").iterdir() if path.name[:2].isdigit())
-    kinds = Counter(file.suffix for home in homes for file in home.rglob("*") if file.is_file())
-    print(f"{len(homes)} folders, from {homes[0].name} to {homes[-1].name}: {dict(kinds)}")
-    print(f"originals: {first['sets']['originals']}; {first['boxes']:,} boxes")
-    for run in (first, again):
-        print(
-            "{state}: {seconds:.2f} s, {busy:.2f} s of processor, {megabytes:.0f} MB".format(**run)
-        )
-    print(f"the rebuild takes {again['seconds'] / first['seconds']:.1%} of the first build")
-    assert poultry.verify(folder / "out")
+def scale(folder: Path, images: int = 2359, boxes: int = 3, layout: str = "bclayinghens") -> None:
+    write_source(folder, images, boxes, (64, 48))
+    write_manifest(folder, "bclayinghens", layout)
+    runs = {"first": finish(start(folder, "out"))}
+    assert "error" not in runs["first"], runs["first"]
+    runs["nothing changed"] = finish(start(folder, "out"))
+    with open(folder / "manifest.yaml", "a", encoding="utf-8") as file:
+        file.write("release: second\n")
+    runs["every image reused"] = finish(start(folder, "out"))
+    runs["verify"] = finish(command("verify", str(folder / "out")))
+    assert runs["verify"]["ok"]
+    homes = sorted(path.name for path in (folder / "out").iterdir() if path.is_dir())
+    names = (name for home in homes for name in files_under(folder / "out" / home))
+    print(homes, dict(Counter(name.rpartition(".")[2] for name in names)))
+    print(f"originals: {runs['first']['sets']['originals']}; {runs['first']['boxes']:,} boxes")
+    for name, run in runs.items():
+        usage = "{seconds:.2f} s, {busy:.2f} s of processor, {megabytes:.0f} MB".format(**run)
+        print(f"{name}: {usage}; {run['seconds'] / runs['first']['seconds']:.1%} of the first")
 
 
 def faults(folder: Path, kills: int = 8) -> None:
     from distributed import LocalCluster
 
-    write_source(folder, 60, 20, (640, 480), "bclayinghens,rotate")
+    write_source(folder, 60, 20, (640, 480))
+    write_manifest(folder, "bclayinghens,rotate")
     runs = {"one worker": finish(start(folder, "one", "--workers", "1"))}
     runs["two workers"] = finish(start(folder, "two", "--workers", "2"))
     local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
@@ -99,9 +111,9 @@ def faults(folder: Path, kills: int = 8) -> None:
     runs["two at once"] = next(run for run in list(map(finish, rivals)) if "error" not in run)
 
     # Over an earlier release, which must stay whole until the new one replaces it.
-    (folder / "manifest.yaml").write_text(MANIFEST % "flip", encoding="utf-8")
+    write_manifest(folder, "flip")
     earlier, wanted = finish(start(folder, "killed"))["digest"], runs["one worker"]["digest"]
-    (folder / "manifest.yaml").write_text(MANIFEST % "bclayinghens,rotate", encoding="utf-8")
+    write_manifest(folder, "bclayinghens,rotate")
     rng, landed = random.Random(0), 0
     for _ in range(kills):
         process = start(folder, "killed")
@@ -122,4 +134,5 @@ def faults(folder: Path, kills: int = 8) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["POULTRYDATA_CACHE"] = os.path.join(scratch, "cache")
-        {"scale": scale, "faults": faults}[sys.argv[1]](Path(scratch), *map(int, sys.argv[2:]))
+        arguments = [int(word) if word.isdigit() else word for word in sys.argv[2:]]
+        {"scale": scale, "faults": faults}[sys.argv[1]](Path(scratch), *arguments)

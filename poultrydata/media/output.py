@@ -36,7 +36,7 @@ def write_whole(path: StrPath, data: bytes) -> None:
 
 @contextmanager
 def output_file(out: StrPath, command: str, inputs: Iterable[StrPath] = ()) -> Iterator[Path]:
-    """`atomic_file` for a user's `--out`. It replaces only what `command` itself wrote."""
+    """Yield a scratch path, which becomes `out`. It replaces only what `command` itself wrote."""
     target = Path(out).resolve()
     if target.is_dir():
         raise InputError("this is a folder.", file=out, fix="Give the output a file name.")
@@ -48,8 +48,15 @@ def output_file(out: StrPath, command: str, inputs: Iterable[StrPath] = ()) -> I
             file=out,
             fix="Choose another name, or delete the file.",
         )
-    with atomic_file(target) as scratch:
-        yield scratch
+    work = _work_folder(target)
+    with exclusive(work, out):
+        shutil.rmtree(staging := work / "file", ignore_errors=True)  # What a killed run left.
+        staging.mkdir()
+        try:
+            yield staging / target.name
+            (staging / target.name).replace(target)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
     with suppress(OSError):  # Without a receipt the next run refuses, which is safe.
         receipt = file_receipt(target, command)
         receipt.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +84,7 @@ def output_folder(
             file=out,
             fix=f"Write to a new folder, such as {Path(out, 'result')}.",
         )
-    work = target.with_name(f".{target.name}.partial")
+    work = _work_folder(target)
     staging, previous = work / command.replace(" ", "-"), work / "previous"
     with exclusive(work, out):
         if previous.exists() and not target.exists():
@@ -106,6 +113,10 @@ def output_folder(
             if not (resume and is_worth_keeping):
                 shutil.rmtree(staging, ignore_errors=True)
             raise
+
+
+def _work_folder(target: Path) -> Path:
+    return target.with_name(f".{target.name}.partial")
 
 
 def refuse_overlap(out: StrPath, inputs: Iterable[StrPath]) -> None:

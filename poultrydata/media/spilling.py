@@ -40,6 +40,9 @@ class Lookup:
         self._database.execute("CREATE TABLE pairs (key TEXT PRIMARY KEY, value) WITHOUT ROWID")
         self.update(pairs)
 
+    def __len__(self) -> int:
+        return self._database.execute("SELECT count(*) FROM pairs").fetchone()[0]
+
     def update(self, pairs: Iterable[tuple[str, str]]) -> None:
         try:
             self._database.executemany("REPLACE INTO pairs VALUES (?, ?)", pairs)

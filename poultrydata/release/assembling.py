@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -48,7 +48,9 @@ def assemble(build: Build, plan: Plan, folder: Path) -> Counts:
     write_samples(written, folder, without=BUILD_COLUMNS)
     counts = count(manifest, plan, written)
     if counts.problems:
-        write_tables(folder / "problems.csv", _problem_tables(chain([plan.originals], written)))
+        write_tables(
+            folder / "problems.csv", _problem_tables(itertools.chain([plan.originals], written))
+        )
     _write_calibrations(plan, folder)
     shutil.copyfile(build.manifest_file, folder / "manifest.yaml")
     write_croissant(folder, manifest, counts, written)
@@ -67,17 +69,22 @@ def _placed(
     """Link each batch's images into the release, and give it as it stands there."""
     ids = plan.originals.images["file"].tolist()
     new_name = dict(zip(ids, layout.places(plan.originals)[0], strict=True))
+    # Predictions name images by these numbers, so an original's does not depend on the copies.
+    labelled = plan.originals.images["file"][plan.originals.images["labelled"]].tolist()
+    number_of = dict(zip(labelled, itertools.count(1), strict=False))
+    later = itertools.count(len(labelled) + 1)
     for batch in stored:
         fitted, repairs = fit_for_writing(batch, layout.formats)
         images = fitted.images
         files, partners = layout.places(fitted)
-        sources = chain(images["path"].tolist(), images["thermal"].tolist())
-        build.store.place(zip(sources, chain(files, partners), strict=True), folder)
+        sources = images["path"].tolist() + images["thermal"].tolist()
+        build.store.place(zip(sources, files + partners, strict=True), folder)
         row_of = {file: row for row, file in enumerate(images["file"].tolist())}
         problems = sorted([*batch.problems, *repairs], key=lambda problem: row_of[problem.file])
         yield fitted.replace(problems=problems).with_columns(
             _id=images["file"],
             _parent_id=images["parent"],
+            coco_id=[number_of.get(file) or next(later) for file in images["file"].tolist()],
             file=files,
             parent=[new_name.get(parent, parent) for parent in images["parent"].tolist()],
             thermal=[partner and f"{folder}/{partner}" for partner in partners],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import re
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 from poultrydata.core.parallel import parallel_map
@@ -18,16 +18,16 @@ _SUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 
 def hash_each(
-    files: Iterable[tuple[str, str]], description: str, workers: int | None = None
+    files: Iterable[tuple[str, str]], description: str, total: int, workers: int | None = None
 ) -> Iterator[tuple[str, str]]:
     """For each name and path in turn, the name and the file's SHA-256."""
-    # A few videos each want a thread, but a label file costs less to hash than to hand over.
-    sizes, waiting = (min(_LARGEST_BATCH, 1 + number // 8) for number in count()), iter(files)
-    batches = iter(lambda: list(islice(waiting, next(sizes))), [])
+    # Label files are so small that handing each to a thread would cost more than hashing it.
+    size, waiting = min(_LARGEST_BATCH, 1 + total // _LARGEST_BATCH), iter(files)
+    batches = iter(lambda: list(islice(waiting, size)), [])
     hashed = parallel_map(
         lambda batch: [(name, hash_file(path)) for name, path in batch], batches, workers=workers
     )
-    return progress((pair for batch in hashed for pair in batch), description)
+    return progress((pair for batch in hashed for pair in batch), description, total)
 
 
 def sum_lines(outputs: Iterable[tuple[str, str]], lock_hash: str) -> Iterator[bytes]:

@@ -52,7 +52,7 @@ class Build:
         for name, path in paths.items():
             self.input_names.setdefault(path, name)
         if not self.is_dry_run:
-            self.inputs.update(hash_each(paths.items(), "Hashing inputs", self.workers))
+            self.inputs.update(hash_each(paths.items(), "Hashing inputs", len(paths), self.workers))
 
     def hash_of(self, path: str) -> str:
         return self.inputs[self.input_names[path]]

@@ -36,9 +36,8 @@ def seal(build: Build, counts: Counts, written: Iterable[Dataset], folder: Path)
         software=software_versions(),
         settings=manifest.without_locations(),
     )
-    names = (name for name in files_under(folder) if not name.startswith(FOLDER))
-    files = ((name, f"{folder}/{name}") for name in names)
-    outputs = Lookup(hash_each(files, "Hashing outputs", build.workers))
+    total = sum(1 for _ in _outputs(folder))
+    outputs = Lookup(hash_each(_outputs(folder), "Hashing outputs", total, build.workers))
     lists = {
         "inputs": Entries(dict, sorted(build.inputs.items())),
         "images": Entries(list, (image for batch in written for image in _locked(batch, folder))),
@@ -49,6 +48,10 @@ def seal(build: Build, counts: Counts, written: Iterable[Dataset], folder: Path)
         file.writelines(json_pieces(msgspec.structs.asdict(head) | lists))
     with open(folder / SUMS, "wb") as file:
         file.writelines(sum_lines(outputs.items(), hash_file(folder / LOCK)))
+
+
+def _outputs(folder: Path) -> Iterator[tuple[str, str]]:
+    return ((n, f"{folder}/{n}") for n in files_under(folder) if not n.startswith(FOLDER))
 
 
 def _locked(batch: Dataset, folder: Path) -> Iterator[LockedImage]:

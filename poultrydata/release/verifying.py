@@ -74,7 +74,7 @@ def verify(release: StrPath, *, workers: int | None = None) -> Verification:
             else:
                 unreadable.append(name)
 
-    hashes = Lookup(hash_each(listed_files(), "Verifying", workers))
+    hashes = Lookup(hash_each(listed_files(), "Verifying", len(expected), workers))
     hashes.update((name, "unreadable") for name in unreadable)
     files, missing = 2, [name for name in (LOCK, SUMS) if not (folder / name).exists()]
     for name, digest in expected.items():

@@ -79,3 +79,23 @@ def test_a_file_is_replaced_only_by_the_command_that_wrote_it(tmp_path):
     out.write_text("mine")
     with pytest.raises(InputError, match="did not write it"), output_file(out, "fuse"):
         pass
+
+
+def test_a_receipt_of_the_first_release_still_lets_its_folder_be_replaced(tmp_path):
+    for name in ("a-b", "a/b", "é"):
+        (tmp_path / "out" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "out" / name).write_bytes(b"xy")
+    receipt = '{"command":"split","sizes":{"a-b":2,"a/b":2,"deleted":1,"é":2}}'
+    (tmp_path / "out/.poultrydata.json").write_bytes(receipt.encode())
+    with output_folder(tmp_path / "out", "split") as staging:
+        (staging / "new").touch()
+    assert [path.name for path in (tmp_path / "out").glob("[!.]*")] == ["new"]
+
+
+def test_the_next_run_clears_what_a_killed_one_left_beside_a_file(tmp_path):
+    (left := tmp_path / ".out.csv.partial/file").mkdir(parents=True)
+    (left / "out.csv").write_text("half")
+    with output_file(tmp_path / "out.csv", "track") as scratch:
+        assert not scratch.exists()
+        scratch.write_text("whole")
+    assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]

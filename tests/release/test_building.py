@@ -130,7 +130,7 @@ def test_a_dry_run_writes_nothing(manifest, tmp_path, cli):
     assert [path.name for path in tmp_path.iterdir()] == ["farm"]
 
 
-@pytest.mark.parametrize("layout", ["bclayinghens", "coco"])
+@pytest.mark.parametrize("layout", ["bclayinghens", ["coco", "cvat", "createml", "voc"]])
 def test_the_bytes_do_not_depend_on_the_size_of_batches(manifest, tmp_path, monkeypatch, layout):
     copies = {"with": "hue,translate,rotate", "min_visibility": 1}
     file = manifest({"repeat": 2}, augment=copies, layout=layout)

@@ -53,6 +53,8 @@ def test_ultralytics_finds_all_labels_and_no_copy_of_val(manifest, tmp_path, mon
     found = in_ultralytics(moved / "data.yaml", monkeypatch)
     assert found == {"train": (12, 48), "val": (2, 8), "test": (2, 8)}
     assert layout == "yolo" or poultry.verify(moved)
+    # The caches that it left stand in the way of no rebuild.
+    assert poultry.verify(poultry.build(manifest(layout=layout), moved).folder)
 
 
 def test_a_rebuilt_release_never_points_at_the_old_linked_layout(manifest, tmp_path):
@@ -79,6 +81,37 @@ def test_pycocotools_loads_the_coco_layout(manifest, tmp_path):
     assert all(
         (tmp_path / "out/images/train" / i["file_name"]).exists() for i in coco.imgs.values()
     )
+
+
+def test_copies_do_not_renumber_the_images_that_are_scored(manifest, tmp_path):
+    for name, copies in {"plain": [], "copied": "flip,hue"}.items():
+        poultry.build(manifest({"repeat": 2}, augment=copies, layout="coco"), tmp_path / name)
+    plain, copied = tmp_path.glob("*/annotations/instances_test.json")
+    assert plain.read_bytes() == copied.read_bytes()
+
+
+def test_model_labelled_boxes_keep_their_scores_except_in_yolo(manifest, farm, tmp_path):
+    hens = poultry.load(farm / "labels")
+    scores = np.linspace(0.3, 0.9, len(hens.boxes))
+    poultry.save(hens.replace(boxes=hens.boxes.replace(score=scores)), farm / "scored", "coco")
+    release = poultry.build(manifest({"path": "scored"}, layout="coco"), tmp_path / "out")
+    rows = [row for f in release.folder.glob("labels/*/*") for row in f.read_text().splitlines()]
+    assert {len(row.split()) for row in rows} == {5} and release.counts.problems["not-held"] == 1
+    assert sorted(poultry.load(release.folder, format="coco").boxes.score) == pytest.approx(scores)
+
+
+@pytest.mark.parametrize("layout", ["bclayinghens", "yolo"])
+def test_copies_of_namesakes_overwrite_nothing(manifest, farm, tmp_path, monkeypatch, layout):
+    monkeypatch.setattr("poultrydata.release.families._BOXES_AT_ONCE", 1)
+    (farm / "alike").mkdir()
+    names = ["a.jpg", "a.jpeg", "a_flip.jpg", "a_repeat.jpg"]
+    for name, image in zip(names, (farm / "labels").rglob("*.jpg"), strict=False):
+        (farm / "alike" / name).write_bytes(image.read_bytes())
+    source = {"path": "alike", "split": "train", "repeat": 2}
+    out = poultry.build(manifest(source, augment="flip", layout=layout), tmp_path / "out").folder
+    images = json.loads((out / "release.lock.json").read_bytes())["images"]
+    assert len({image["id"] for image in images}) == 12
+    assert len({(out / image["file"]).with_suffix("") for image in images}) == 12
 
 
 def test_the_card_and_croissant_describe_the_release(manifest, tmp_path):
