@@ -103,16 +103,14 @@ def _beside(root: Path) -> Iterator[str]:
 
 def _walk(folder: str, skipped: tuple[str, ...], above: tuple[str, ...] = ()) -> Iterator[str]:
     try:
-        names = names_in(folder, follow_links=True)
+        real, names = os.path.realpath(folder), names_in(folder, follow_links=True)
     except OSError:
         return
-    for name in names:
+    for name in () if real in above else names:  # Links can form a loop.
         path = os.path.join(folder, name.rstrip("/"))
         if not name.endswith("/"):
             yield _status(path)
-            continue
-        real = os.path.realpath(path)  # Links can form a loop.
-        if not (name.startswith(".") or path in skipped or real in above):
+        elif not name.startswith(".") and path not in skipped:
             yield from _walk(path, skipped, (*above, real))
 
 

@@ -75,6 +75,13 @@ class Lock(LockHead, frozen=True, kw_only=True):
     outputs: dict[str, str]
     made: dict[str, str] = {}
 
+    def __post_init__(self) -> None:
+        msgspec.convert(self.settings.get("sources", []), list[_NamedSource])
+
+
+class _NamedSource(msgspec.Struct):
+    name: str
+
 
 class NewerLockError(InputError):
     """The lock was written by a later poultrydata."""

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -88,3 +89,13 @@ def test_a_lock_of_version_1_opens():
     lock = LockFile(Path(__file__).with_name("version-1.lock.json")).whole()
     assert (lock.version, len(lock.images), lock.images[1].parent) == (1, 2, lock.images[0].id)
     assert lock.images[0].file in lock.outputs
+
+
+@pytest.mark.parametrize("sources", [[{}], [{"name": {}}], 3])
+def test_a_lock_with_damaged_settings_is_refused_by_name(tmp_path, sources):
+    whole = Path(__file__).with_name("version-1.lock.json")
+    lock = json.loads(whole.read_bytes())
+    lock["settings"]["sources"] = sources
+    (tmp_path / "damaged.json").write_text(json.dumps(lock))
+    with pytest.raises(poultry.InputError, match=r"damaged\.json: this is not a whole lock"):
+        poultry.diff(whole, tmp_path / "damaged.json")
