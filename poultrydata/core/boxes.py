@@ -80,6 +80,9 @@ class Boxes:
     def __getitem__(self, rows: ArrayLike | slice) -> Boxes:
         """The boxes picked by a slice, a mask or an array of rows."""
         index: Any = rows
+        if isinstance(rows, np.ndarray) and rows.ndim == 1 and rows.dtype.kind in "iu":
+            # Several times as fast as indexing, for the corners.
+            return Boxes(**{name: own.take(rows, axis=0) for name, own in self.columns().items()})
         return Boxes(**{name: column[index] for name, column in self.columns().items()})
 
     def columns(self) -> dict[str, NDArray[Any]]:

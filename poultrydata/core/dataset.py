@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -68,9 +69,13 @@ class Dataset(Summarised):
     category_ids: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "images", _completed(self.images))
+        self._settle()
+
+    def _settle(self) -> None:
+        """Check all but the table of images, and put the boxes in order."""
         object.__setattr__(self, "classes", tuple(self.classes))
         object.__setattr__(self, "problems", tuple(self.problems))
-        object.__setattr__(self, "images", _completed(self.images))
         if np.any(self.boxes.image[1:] < self.boxes.image[:-1]):
             in_image_order = self.boxes[np.argsort(self.boxes.image, kind="stable")]
             object.__setattr__(self, "boxes", in_image_order)
@@ -144,7 +149,13 @@ class Dataset(Summarised):
         """
         if tuple(fields.get("classes", self.classes)) != self.classes:
             fields.setdefault("category_ids", {})
-        return replace(self, **fields)
+        if not fields.keys() <= {"classes", "boxes", "problems", "category_ids"}:
+            return replace(self, **fields)
+        other = copy.copy(self)  # Checking the table again would take most of the time.
+        vars(other).pop("offsets", None)
+        vars(other).update(fields, images=self.images.copy())
+        other._settle()
+        return other
 
     @staticmethod
     def concatenate(parts: Sequence[Dataset]) -> Dataset:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 import uuid
@@ -22,7 +23,8 @@ def atomic_file(path: StrPath) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{uuid.uuid4().hex}.partial{target.suffix}")
     try:
-        yield scratch
+        with _failing_as(target):
+            yield scratch
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
@@ -53,7 +55,8 @@ def output_file(out: StrPath, command: str, inputs: Iterable[StrPath] = ()) -> I
         shutil.rmtree(staging := work / "file", ignore_errors=True)  # What a killed run left.
         staging.mkdir()
         try:
-            yield staging / target.name
+            with _failing_as(target):
+                yield staging / target.name
             (staging / target.name).replace(target)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -113,6 +116,17 @@ def output_folder(
             if not (resume and is_worth_keeping):
                 shutil.rmtree(staging, ignore_errors=True)
             raise
+
+
+@contextmanager
+def _failing_as(target: Path) -> Iterator[None]:
+    """A write to a full disk names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            error.filename, error.filename2 = os.fspath(target), None
+        raise
 
 
 def _work_folder(target: Path) -> Path:
