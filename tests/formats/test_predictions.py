@@ -25,7 +25,7 @@ NUMBERED = PLAIN.with_columns(coco_id=[7, 3, 5]).replace(
 @pytest.fixture(params=["parsed", "scanned"])
 def read(tmp_path, request, monkeypatch):
     if request.param == "scanned":
-        monkeypatch.setattr("poultrydata.formats.prediction_results.WORTHWHILE_BYTES", 0)
+        monkeypatch.setattr("poultrydata.formats.predictions.results.WORTHWHILE_BYTES", 0)
 
     def run(truth, *entries, **options):
         usual = {"image_id": 608, "category_id": "hen", "bbox": [1, 2, 30, 40], "score": 0.5}
@@ -170,7 +170,7 @@ ENTRIES = as_coco(FUZZED, detect(FUZZED))[1]
 @given(data=mutations(json.dumps(ENTRIES[::3]).encode()), scanned=st.booleans())
 def test_a_damaged_file_is_scored_or_refused(tmp_path, monkeypatch, data, scanned):
     limit = 0 if scanned else 10**9
-    monkeypatch.setattr("poultrydata.formats.prediction_results.WORTHWHILE_BYTES", limit)
+    monkeypatch.setattr("poultrydata.formats.predictions.results.WORTHWHILE_BYTES", limit)
     (tmp_path / "model.json").write_bytes(data)
     truth = FUZZED.with_columns(coco_id=range(1, 5))
     try:

@@ -11,7 +11,7 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, suggest
 from poultrydata.core.overlap import Rows
 from poultrydata.core.summary import counted
-from poultrydata.formats import prediction_fit as fit
+from poultrydata.formats.predictions import fit
 
 NO_CLASS = -1
 NAME_THE_CLASSES = (

@@ -14,7 +14,7 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.overlap import Rows
-from poultrydata.formats import prediction_fit as fit
+from poultrydata.formats.predictions import fit
 from poultrydata.media.images import IMAGE_SUFFIXES
 
 Key = int | str

@@ -19,7 +19,7 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.overlap import stated_sizes
-from poultrydata.formats.prediction_images import Key, coco_ids
+from poultrydata.formats.predictions.images import Key, coco_ids
 from poultrydata.formats.uniform_lists import WORTHWHILE_BYTES, read_uniform_list
 
 _Field = tuple[NDArray[np.int64], list[Any]]  # Each entry's place among the distinct values.

@@ -14,13 +14,13 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.summary import counted
-from poultrydata.formats import prediction_classes
-from poultrydata.formats import prediction_fit as fit
 from poultrydata.formats.classlists import given_classes
-from poultrydata.formats.prediction_agreement import GIVE_THE_TRUTH, refuse_other_keys
-from poultrydata.formats.prediction_classes import NAME_THE_CLASSES, NO_CLASS, JoinedClasses
-from poultrydata.formats.prediction_images import join_images
-from poultrydata.formats.prediction_results import Results, encode_results, read_results
+from poultrydata.formats.predictions import classes as class_join
+from poultrydata.formats.predictions import fit
+from poultrydata.formats.predictions.agreement import GIVE_THE_TRUTH, refuse_other_keys
+from poultrydata.formats.predictions.classes import NAME_THE_CLASSES, NO_CLASS, JoinedClasses
+from poultrydata.formats.predictions.images import join_images
+from poultrydata.formats.predictions.results import Results, encode_results, read_results
 from poultrydata.media.output import StrPath, write_whole
 
 Predictions = Dataset | StrPath
@@ -184,14 +184,14 @@ def _join_classes(
     are_names = results.category_names and not set(labels).isdisjoint(truth.classes)
     if not are_names and all(_NUMBER.fullmatch(label) for label in labels):
         numbers = [int(label) for label in labels]
-        return prediction_classes.by_number(
+        return class_join.by_number(
             numbers, boxes, truth, follows_coco=follows_coco, names=names, first=first
         )
     used = np.flatnonzero(np.bincount(boxes.class_id)).tolist()
-    joined = prediction_classes.by_name(labels, used, truth)
+    joined = class_join.by_name(labels, used, truth)
     if results.order_assumed and len(labels) > 1:
         votes = fit.class_votes(boxes, len(labels), truth.boxes, len(truth.classes))
-        prediction_classes.refuse_other_order(votes, range(len(labels)), joined.ids, truth)
+        class_join.refuse_other_order(votes, range(len(labels)), joined.ids, truth)
     return joined
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
-from poultrydata.formats import prediction_fit as fit
+from poultrydata.formats.predictions import fit
 
 GIVE_THE_TRUTH = "Give the dataset that they were run on with --truth, to join them by its names."
 
