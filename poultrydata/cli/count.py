@@ -14,6 +14,7 @@ from poultrydata.cli.options import AsJson, ReportFolder
 from poultrydata.cli.printing import show
 from poultrydata.core.errors import InputError
 from poultrydata.core.summary import Summarised
+from poultrydata.tracking.settings import Alarms, CrossingRule
 
 
 def _of_behaviour(metavar: str, text: str) -> Any:
@@ -46,15 +47,15 @@ def count(
         ),
     ] = None,
     line: shared.Lines = None,
-    band: shared.Band = 0.15,
-    min_age: shared.MinAge = 0.3,
-    no_recount: shared.NoRecount = 1.0,
+    band: shared.Band = CrossingRule.band,
+    min_age: shared.MinAge = CrossingRule.min_age,
+    no_recount: shared.NoRecount = CrossingRule.no_recount,
     dead_after: Annotated[
         float, _of_behaviour("SECONDS", "Warn of a bird that is classed as dead for this long.")
-    ] = 60,
+    ] = Alarms.dead_after,
     inactive_after: Annotated[
         float, _of_behaviour("SECONDS", "Warn of a bird that keeps still for this long.")
-    ] = 1800,
+    ] = Alarms.inactive_after,
     dead_class: Annotated[
         str | None, _of_behaviour("NAME", "The class of dead birds, if it is not called dead.")
     ] = None,
@@ -83,7 +84,7 @@ def count(
             zones=zone or [],
             video=video,
             fps=fps,
-            rule=tracking.CrossingRule(band, min_age, no_recount),
+            rule=CrossingRule(band, min_age, no_recount),
             dead_after=dead_after,
             inactive_after=inactive_after,
             dead_class=dead_class,
@@ -112,8 +113,8 @@ def _preview(source: Path, out: Path, lines: list[str], zones: list[str]) -> _Pr
     from poultrydata.media.images import IMAGE_SUFFIXES, read_image, write_image
     from poultrydata.media.output import output_file
     from poultrydata.reports import annotation
+    from poultrydata.tracking.files.reading import is_video
     from poultrydata.tracking.places import Line, Zone, check_in_picture, named
-    from poultrydata.tracking.sources import is_video
 
     if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError("a preview is a picture.", file=out, fix="End the name in .png or .jpg.")

@@ -10,6 +10,7 @@ import typer
 from poultrydata.cli import tracking_options as shared
 from poultrydata.cli.options import AsJson
 from poultrydata.cli.printing import show
+from poultrydata.tracking.settings import CROSSING_TOLERANCE, CrossingRule
 
 
 def evaluate_tracks(
@@ -21,9 +22,9 @@ def evaluate_tracks(
     ],
     fps: shared.Fps = None,
     line: shared.Lines = None,
-    band: shared.Band = 0.15,
-    min_age: shared.MinAge = 0.3,
-    no_recount: shared.NoRecount = 1.0,
+    band: shared.Band = CrossingRule.band,
+    min_age: shared.MinAge = CrossingRule.min_age,
+    no_recount: shared.NoRecount = CrossingRule.no_recount,
     tolerance: Annotated[
         float,
         typer.Option(
@@ -32,7 +33,7 @@ def evaluate_tracks(
             help="How early or late a crossing may be.",
             rich_help_panel="Crossings",
         ),
-    ] = 2.0,
+    ] = CROSSING_TOLERANCE,
     as_json: AsJson = False,
 ) -> None:
     """Score tracks: HOTA, MOTA, IDF1, tracks per bird and, with lines, crossing F1.
@@ -41,7 +42,7 @@ def evaluate_tracks(
     """
     from poultrydata import tracking
 
-    rule = tracking.CrossingRule(band, min_age, no_recount)
+    rule = CrossingRule(band, min_age, no_recount)
     scores = tracking.evaluate_tracks(
         truth, *tracks, lines=line or [], rule=rule, tolerance=tolerance, fps=fps
     )

@@ -54,7 +54,7 @@ def predict(
     from poultrydata.detectors.inference import LEAST_SCORE
     from poultrydata.formats.predictions import write_predictions
     from poultrydata.media.output import output_file, output_folder
-    from poultrydata.tracking.sources import is_video
+    from poultrydata.tracking.files.reading import is_video
 
     of_video, suffix = is_video(source), out.suffix.lower()
     if to and of_video:

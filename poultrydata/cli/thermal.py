@@ -263,9 +263,10 @@ def _with_tracks(
     """Reads the CSV that `track` writes, which names frames by video and number."""
     if boxes is not None and boxes.suffix.lower() == ".csv":
         from poultrydata.thermal.pairing import open_images
-        from poultrydata.tracking import clock, read_tracks, tables
+        from poultrydata.tracking import clock, read_tracks
+        from poultrydata.tracking.files import csv_table
 
-        if tables.is_table(boxes):
+        if csv_table.is_table(boxes):
             return clock.numbered(open_images(source)), read_tracks(boxes)
     return source, boxes
 

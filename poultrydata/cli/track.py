@@ -11,10 +11,11 @@ from poultrydata.cli.options import AsJson, comma_list
 from poultrydata.cli.printing import show
 from poultrydata.cli.tracking_options import Fps
 from poultrydata.core.errors import InputError
+from poultrydata.tracking.settings import Settings
 
 
-def _of_video(metavar: str, text: str, *flags: str, **more: Any) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel="From video", **more)
+def _of_video(metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="From video", **more)
 
 
 def _of_tracker(metavar: str, text: str, **more: Any) -> Any:
@@ -46,11 +47,13 @@ def track(
     ] = None,
     method: Annotated[
         str, _of_tracker("NAME", "flock, or the baselines bytetrack and bytetrack-python.")
-    ] = "flock",
-    min_score: Annotated[float, _of_tracker("SCORE", "Weaker boxes are ignored.")] = 0.1,
+    ] = Settings.method,
+    min_score: Annotated[
+        float, _of_tracker("SCORE", "Weaker boxes are ignored.")
+    ] = Settings.min_score,
     start_score: Annotated[
         float, _of_tracker("SCORE", "From this score on, a box is probably a bird.")
-    ] = 0.5,
+    ] = Settings.start_score,
     memory: Annotated[
         float | None,
         _of_tracker(
@@ -59,10 +62,10 @@ def track(
     ] = None,
     rest_memory: Annotated[
         float, _of_tracker("SECONDS", "How long a bird that was lost at rest is awaited there.")
-    ] = 600.0,
+    ] = Settings.rest_memory,
     fill: Annotated[
         float, _of_tracker("SECONDS", "The longest gap to fill for a moving bird; 0 fills none.")
-    ] = 3.0,
+    ] = Settings.fill,
     as_json: AsJson = False,
 ) -> None:
     """Give each bird one id through a video, from detections or with a detector.
@@ -72,7 +75,8 @@ def track(
     from poultrydata import tracking
     from poultrydata.media.output import output_file
     from poultrydata.sampling.videos import find_videos
-    from poultrydata.tracking.files import check_name
+    from poultrydata.tracking.files.writing import check_name
+    from poultrydata.tracking.summary import TrackSummary
 
     try:
         shares = [float(weight) for weight in comma_list(weights)] or None
@@ -98,7 +102,7 @@ def track(
         rest_memory=rest_memory,
         fill=fill,
     )
-    tally = tracking.Tally()
+    summary = TrackSummary()
     with output_file(out, "track", [source]) as staged:
-        tracking.write_tracks(tally.counting(parts), staged)
-    show(tally, as_json, out=out)
+        tracking.write_tracks(summary.passing(parts), staged)
+    show(summary, as_json, out=out)

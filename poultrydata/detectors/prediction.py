@@ -21,8 +21,8 @@ from poultrydata.detectors.loading import load_detector
 from poultrydata.detectors.protocol import Detector
 from poultrydata.media.images import IMAGE_SUFFIXES, Pixels, image_size, read_image
 from poultrydata.media.output import StrPath
-from poultrydata.tracking.sources import is_video
-from poultrydata.tracking.watching import detect_video
+from poultrydata.tracking.detecting import detect_video
+from poultrydata.tracking.files.reading import is_video
 
 
 def predict(

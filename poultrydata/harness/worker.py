@@ -29,7 +29,7 @@ from poultrydata.harness.jobs import FAILURE, WEIGHTS, Job, ToTrain, UserClass
 from poultrydata.harness.record import Record, read_record
 from poultrydata.harness.scheduling import EPOCH_MARK, Order
 from poultrydata.media.images import read_image
-from poultrydata.tracking.files import write_tracks
+from poultrydata.tracking import write_tracks
 
 _PACKAGES = (
     "numpy",

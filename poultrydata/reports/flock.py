@@ -20,10 +20,10 @@ from poultrydata.reports import annotation
 from poultrydata.reports.drawing import inline_jpeg, shrink
 from poultrydata.reports.figures import PALETTE, new_figure, png
 from poultrydata.reports.page import data_uri, write_page
-from poultrydata.tracking.counts import Counts
-from poultrydata.tracking.occupancy import CLASS, ZONE
+from poultrydata.tracking.counting.occupancy import CLASS, ZONE
+from poultrydata.tracking.counting.results import Counts
+from poultrydata.tracking.files.reading import read_parts
 from poultrydata.tracking.places import Zone
-from poultrydata.tracking.sources import read_parts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

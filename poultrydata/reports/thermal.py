@@ -18,8 +18,8 @@ from poultrydata.media.output import StrPath, output_folder
 from poultrydata.reports.drawing import draw_boxes
 from poultrydata.thermal.alignment import Alignment
 from poultrydata.thermal.files import ThermalImage, read_thermal
+from poultrydata.thermal.measuring.readings import CORNERS, Measurement
 from poultrydata.thermal.names import without_suffix
-from poultrydata.thermal.readings import CORNERS, Measurement
 from poultrydata.thermal.rigs import read_photo
 from poultrydata.thermal.sampling import spread
 from poultrydata.thermal.warping import warp

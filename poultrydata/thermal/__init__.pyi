@@ -2,7 +2,6 @@ from .alignment import Alignment as Alignment
 from .alignment import align as align
 from .calibration import Calibration as Calibration
 from .calibration import load_calibration as load_calibration
-from .correction import Correction as Correction
 from .files import ThermalImage as ThermalImage
 from .files import read_thermal as read_thermal
 from .files import thermal_size as thermal_size
@@ -10,8 +9,9 @@ from .files import write_thermal as write_thermal
 from .fitting import Fit as Fit
 from .fitting import calibrate as calibrate
 from .measuring import measure as measure
+from .measuring.correction import Correction as Correction
+from .measuring.readings import Measurement as Measurement
 from .pairing import pair as pair
-from .readings import Measurement as Measurement
+from .radiometry import Radiometry as Radiometry
 from .rigs import open_rig as open_rig
-from .temperatures import Radiometry as Radiometry
 from .warping import warp as warp

@@ -18,7 +18,7 @@ from poultrydata.core.parallel import parallel_map
 from poultrydata.media.images import IMAGE_SUFFIXES, image_size
 from poultrydata.thermal import names
 from poultrydata.thermal.files import MATRIX_SUFFIXES, thermal_files
-from poultrydata.thermal.flir import open_flir
+from poultrydata.thermal.files.flir import open_flir
 
 StrPath = str | os.PathLike[str]
 Source = Dataset | StrPath

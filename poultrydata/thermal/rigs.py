@@ -12,7 +12,7 @@ import numpy as np
 from poultrydata.core.errors import InputError
 from poultrydata.media.images import Pixels, read_image
 from poultrydata.thermal.calibration import Calibration, Size, load_calibration, same_shape
-from poultrydata.thermal.flir import FlirFile, open_flir
+from poultrydata.thermal.files.flir import FlirFile, open_flir
 
 CalibrationSource = Calibration | str | os.PathLike[str]
 # Takes the path of a thermal file, the size of its RGB partner and its own.

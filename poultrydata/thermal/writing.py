@@ -17,7 +17,7 @@ from poultrydata.media.tables import write_table
 from poultrydata.thermal.alignment import CAMERAS, Alignment
 from poultrydata.thermal.calibration import Calibration, Size
 from poultrydata.thermal.files import read_thermal, write_thermal
-from poultrydata.thermal.flir import open_flir
+from poultrydata.thermal.files.flir import open_flir
 from poultrydata.thermal.names import without_suffix
 from poultrydata.thermal.rigs import CALIBRATION_FILE, read_photo, require_flir
 from poultrydata.thermal.warping import warp

@@ -19,10 +19,11 @@ from poultrydata.formats import load
 from poultrydata.media.output import StrPath
 from poultrydata.tracking import clock
 from poultrydata.tracking.assignment import UNMATCHED, assign
-from poultrydata.tracking.crossings import CrossingRule, find_crossings, matched_crossings
+from poultrydata.tracking.counting.crossings import find_crossings, matched_crossings
+from poultrydata.tracking.files.reading import read_tracks, require_ids
 from poultrydata.tracking.paths import Paths
 from poultrydata.tracking.places import Line, Places, check_in_picture, named
-from poultrydata.tracking.sources import read_tracks, require_ids
+from poultrydata.tracking.settings import CROSSING_TOLERANCE, CrossingRule
 
 _HEADINGS = {
     "name": "tracks",
@@ -63,7 +64,7 @@ def evaluate_tracks(
     names: Sequence[str] | None = None,
     lines: Places = (),
     rule: CrossingRule | None = None,
-    tolerance: float = 2.0,
+    tolerance: float = CROSSING_TOLERANCE,
     fps: float | None = None,
 ) -> TrackScores:
     """Score tracks against the true ones, frame by frame and whatever their classes.

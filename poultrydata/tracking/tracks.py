@@ -14,9 +14,10 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.media.output import StrPath
 from poultrydata.tracking import clock
-from poultrydata.tracking.settings import Settings, Stretch
-from poultrydata.tracking.sources import read_parts
+from poultrydata.tracking.files.reading import read_parts
+from poultrydata.tracking.settings import Settings
 from poultrydata.tracking.tracker import follow
+from poultrydata.tracking.tracker.window import Stretch
 
 USUAL_FPS = 30
 _LONGEST_STEP = 2.0  # Seconds, in which a walking bird moves well over its own size.
@@ -92,7 +93,7 @@ def _watched(
 ) -> Iterator[Iterator[Dataset]]:
     from poultrydata.media.video import read_frames
     from poultrydata.sampling.videos import find_videos
-    from poultrydata.tracking.watching import watch
+    from poultrydata.tracking.detecting import watch
 
     if isinstance(source, Dataset):
         raise InputError("Detectors need a video.", fix="Give its path, or leave them out.")

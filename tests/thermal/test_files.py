@@ -6,7 +6,7 @@ import pytest
 from poultrydata import InputError
 from poultrydata.media.images import write_image
 from poultrydata.thermal import Radiometry, read_thermal, thermal_size, write_thermal
-from poultrydata.thermal.flir import open_flir
+from poultrydata.thermal.files.flir import open_flir
 
 SCENE = np.round(20 + np.add.outer(np.arange(6) * 2.5, np.arange(8) * 0.25), 2).astype(np.float32)
 

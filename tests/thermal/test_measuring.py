@@ -11,7 +11,7 @@ from poultrydata import Boxes, Dataset, InputError
 from poultrydata.core.overlap import overlapping_pairs
 from poultrydata.formats.predictions import write_predictions
 from poultrydata.thermal import calibrate, measure, write_thermal
-from poultrydata.thermal.statistics import box_statistics
+from poultrydata.thermal.measuring.statistics import box_statistics
 
 FRAME = np.random.default_rng(0).uniform(20, 40, (24, 32)).astype(np.float32)
 

@@ -8,7 +8,7 @@ from poultrydata import Dataset, InputError
 from poultrydata.demo.barn import Barn, ThermalCamera
 from poultrydata.media.images import read_image, write_image
 from poultrydata.thermal import Calibration, ThermalImage, calibrate, load_calibration, warp
-from poultrydata.thermal.flir import open_flir
+from poultrydata.thermal.files.flir import open_flir
 from poultrydata.thermal.registration import distance, register
 from poultrydata.thermal.registration.edges import Views
 

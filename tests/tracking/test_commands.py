@@ -8,7 +8,8 @@ from poultrydata.media.images import read_image
 from poultrydata.media.tables import read_table
 from poultrydata.media.video import read_frames
 from poultrydata.reports.flock import write_report
-from poultrydata.tracking import detect_video, tables, write_tracks
+from poultrydata.tracking import detect_video, write_tracks
+from poultrydata.tracking.files import csv_table
 from tests.browser import open_page
 from tests.tracking.scenes import (
     Bright,
@@ -159,6 +160,6 @@ def test_a_failed_run_leaves_the_earlier_result(cli, detections, tmp_path, monke
     def fail(part):
         raise fault
 
-    monkeypatch.setattr(tables, "encode", fail)
+    monkeypatch.setattr(csv_table, "encode", fail)
     assert cli("track", detections, "--out", out).status != 0
     assert (list(out.parent.iterdir()), out.read_bytes()) == ([out], earlier)

@@ -6,7 +6,8 @@ from poultrydata import Dataset, InputError, count, track
 from poultrydata.demo.barn import Barn
 from poultrydata.demo.flock import BEHAVIOURS
 from poultrydata.demo.footage import true_tracks
-from poultrydata.tracking import CrossingRule, Faults, Line, degrade, sources
+from poultrydata.tracking import CrossingRule, Faults, Line, degrade
+from poultrydata.tracking.files import reading
 from tests.tracking.scenes import hidden, scene, sitter, through, walker
 
 DOOR = {"door": (200, 50, 200, 150)}
@@ -139,7 +140,7 @@ def test_how_the_stream_is_cut_changes_nothing(monkeypatch):
     options = {"lines": [(320, 0, 320, 480)], "zones": [(0, 0, 300, 300)], "inactive_after": 9}
     truth = true_tracks(BARN)
     whole = count(truth, dead_after=5, **options).tables()
-    monkeypatch.setattr(sources, "_FRAMES_AT_A_TIME", 37)
+    monkeypatch.setattr(reading, "_FRAMES_AT_A_TIME", 37)
     for name, table in count(truth, dead_after=5, **options).tables().items():
         assert len(table)
         pd.testing.assert_frame_equal(table, whole[name], obj=name)

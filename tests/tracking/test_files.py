@@ -6,7 +6,8 @@ import pytest
 
 from poultrydata import Dataset, InputError, count, track
 from poultrydata.formats.predictions import write_predictions
-from poultrydata.tracking import long_files, read_tracks, sources, write_tracks
+from poultrydata.tracking import read_tracks, write_tracks
+from poultrydata.tracking.files import reading, streaming
 from tests.tracking.scenes import assert_same_tracks, hidden, ids_of, scene, sitter, walker
 
 NAMES = ("../x", "007", "<script>", "=1+1", "NA", 'a,"b" 50%', "닭")
@@ -20,14 +21,14 @@ def tracks():
 
 @pytest.fixture
 def in_small_blocks(monkeypatch):
-    monkeypatch.setattr(long_files, "BLOCK_ROWS", 17)
-    monkeypatch.setattr(long_files, "LONG_BYTES", 0)
+    monkeypatch.setattr(streaming, "BLOCK_ROWS", 17)
+    monkeypatch.setattr(streaming, "LONG_BYTES", 0)
 
 
 def test_the_csv_keeps_everything(tmp_path, tracks, in_small_blocks):
     both = Dataset.concatenate([tracks, scene(walker(), seconds=1, classes=("007",), video="1")])
     write_tracks(both, tmp_path / "t.csv")
-    assert long_files.stream(tmp_path / "t.csv", "") is not None
+    assert streaming.stream(tmp_path / "t.csv", "") is not None
     read = read_tracks(tmp_path / "t.csv")
     assert_same_tracks(read, both)
     assert (read.classes, read.class_counts()) == (NAMES, both.class_counts())
@@ -74,10 +75,10 @@ def test_mot_text_streams_as_it_loads(tmp_path, monkeypatch, every):
     found = scene(hidden(walker(), 0, 1), hidden(lambda time: (99, 300, 1), 0, 2), classes="ab")
     write_tracks(found.select(range(1, 60, every)), path := tmp_path / "pen.txt")
     (tmp_path / "seqinfo.ini").write_text("frameRate=10\nseqLength=70\nimWidth=640\nimHeight=480")
-    whole = Dataset.concatenate(list(sources.read_parts(path, "")))
-    monkeypatch.setattr(long_files, "BLOCK_ROWS", 7)
-    monkeypatch.setattr(long_files, "LONG_BYTES", 0)
-    streamed = Dataset.concatenate(list(long_files.stream(path, "")))
+    whole = Dataset.concatenate(list(reading.read_parts(path, "")))
+    monkeypatch.setattr(streaming, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(streaming, "LONG_BYTES", 0)
+    streamed = Dataset.concatenate(list(streaming.stream(path, "")))
     assert_same_tracks(streamed, whole, pixels=1e-9)
     assert streamed.class_counts() == whole.class_counts()
     kept = ["video", "time", "width"]

@@ -9,10 +9,12 @@ from scipy.optimize import linear_sum_assignment
 from poultrydata import Boxes, Dataset, InputError, evaluate_tracks, load, track
 from poultrydata.demo.barn import Barn
 from poultrydata.demo.footage import true_tracks
-from poultrydata.tracking import Faults, degrade, sources
+from poultrydata.tracking import Faults, degrade
 from poultrydata.tracking.assignment import assign
-from poultrydata.tracking.settings import METHODS, Settings, Stretch
+from poultrydata.tracking.files import reading
+from poultrydata.tracking.settings import METHODS, Settings
 from poultrydata.tracking.tracker import follow
+from poultrydata.tracking.tracker.window import Stretch
 from tests.tracking.scenes import assert_same_tracks, hidden, ids_of, scene, sitter, walker
 
 
@@ -148,7 +150,7 @@ def test_ids_last_across_windows_however_the_stream_is_cut(long_barn, monkeypatc
     result = evaluate_tracks(long_barn, tracks).results[0]
     assert result["tracks_per_bird"] <= 1.2
     assert result["mota"] > 0.95
-    monkeypatch.setattr(sources, "_FRAMES_AT_A_TIME", 97)
+    monkeypatch.setattr(reading, "_FRAMES_AT_A_TIME", 97)
     assert_same_tracks(track(found), tracks, pixels=1e-9)
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import Problem
 from poultrydata.core.summary import Summarised, Table, counted
+from poultrydata.formats.ledger import problem_tables
 from poultrydata.tracking.clock import as_clock
 from poultrydata.tracking.places import Line, Zone
 
@@ -94,7 +95,7 @@ class Counts(Summarised):
             f"The first {_WARNINGS_SHOWN} warnings" if is_cut else "Warnings": warnings,
         }
         shown = [_table(title, table) for title, table in tables.items() if len(table)]
-        return [self.headline(), *shown, *map(str, self.problems)]
+        return [self.headline(), *shown, *problem_tables(self.problems)]
 
     def as_json(self) -> dict[str, Any]:
         tables = {"videos": self.videos} | self.tables()

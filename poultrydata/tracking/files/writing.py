@@ -9,7 +9,8 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.formats.mot import encode_tracks
 from poultrydata.media.output import StrPath, atomic_file
-from poultrydata.tracking import clock, tables
+from poultrydata.tracking import clock
+from poultrydata.tracking.files import csv_table
 
 
 def check_name(path: StrPath, videos: int = 1) -> None:
@@ -30,11 +31,11 @@ def write_tracks(tracks: Dataset | Iterable[Dataset], path: StrPath) -> None:
     as_mot, videos = Path(path).suffix.lower() == ".txt", set()
     parts = [clock.in_order(clock.numbered(tracks))] if isinstance(tracks, Dataset) else tracks
     with atomic_file(path) as scratch, scratch.open("wb") as file:
-        file.write(b"" if as_mot else tables.HEADER)
+        file.write(b"" if as_mot else csv_table.HEADER)
         for part in parts:
             videos.update(part.images["video"].unique())
             check_name(path, len(videos))
-            file.write(_as_mot(part) if as_mot else tables.encode(part))
+            file.write(_as_mot(part) if as_mot else csv_table.encode(part))
 
 
 def _as_mot(part: Dataset) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 from poultrydata.core.errors import InputError, suggest
 from poultrydata.media.images import Pixels
 from poultrydata.thermal.files import read_thermal
-from poultrydata.thermal.flir import roughness
+from poultrydata.thermal.files.flir import roughness
 from poultrydata.thermal.units import UNITS, ZERO_CELSIUS
 
 # A frame whose median °C lies outside is in another unit. A stated unit widens the range.

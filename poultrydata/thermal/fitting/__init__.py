@@ -18,12 +18,12 @@ from poultrydata.media.output import output_file
 from poultrydata.thermal.alignment import align
 from poultrydata.thermal.calibration import CONSTANTS, Calibration, Size, same_shape, sizes_text
 from poultrydata.thermal.files import read_thermal, thermal_size
+from poultrydata.thermal.fitting.marks import Marks, drawn_views, matched_boxes, read_marks
+from poultrydata.thermal.fitting.regression import fit_marks
 from poultrydata.thermal.listing import problem_parts
-from poultrydata.thermal.marks import Marks, drawn_views, matched_boxes, read_marks
 from poultrydata.thermal.pairing import Pairing, Source, StrPath, open_images, pair
 from poultrydata.thermal.registration import MIN_PAIRS, register
 from poultrydata.thermal.registration.edges import Views
-from poultrydata.thermal.regression import fit_marks
 from poultrydata.thermal.rigs import read_photo, require_flir
 from poultrydata.thermal.sampling import spread
 

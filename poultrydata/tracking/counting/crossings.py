@@ -2,45 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from poultrydata.core.errors import InputError
 from poultrydata.core.kernels import kernel
 from poultrydata.core.overlap import Floats, Rows
 from poultrydata.tracking.paths import Paths, Roster, described, with_room
 from poultrydata.tracking.places import Line
+from poultrydata.tracking.settings import CrossingRule
 
 COLUMNS = ["video", "track", "line", "direction", "frame", "time", "class", "x", "y"]
 
 # What is kept of each bird: where it last was, its side, and when and where it last met the line.
 _TIME, _ALONG, _ACROSS, _SIDE, _WHEN, _WHERE, _FRAME, _STATE_WIDTH = range(8)
-
-
-@dataclass(frozen=True)
-class CrossingRule:
-    """What counts as a crossing.
-
-    Attributes:
-        band: A box's centre is on a side only when this far from the line, as a share of the
-            box's size. In between, and while it is hidden, a bird keeps its last side.
-        min_age: Tracks that last fewer seconds than this in all are not counted.
-        no_recount: A bird that turns back within this many seconds has not crossed, either way.
-    """
-
-    band: float = 0.15
-    min_age: float = 0.3
-    no_recount: float = 1.0
-
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            if not 0 <= value < math.inf:
-                raise InputError(f"{name.replace('_', '-')} must be 0 or more, not {value}.")
 
 
 class Crossings:

@@ -13,13 +13,14 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import Problem
 from poultrydata.core.summary import Summarised, Table, counted
+from poultrydata.formats.ledger import problem_tables
 from poultrydata.tracking import clock
-from poultrydata.tracking.smoothing import FILLED_SCORE
+from poultrydata.tracking.settings import FILLED_SCORE
 
 
 @dataclass
-class Tally(Summarised):
-    """Totals by video, which grow as the parts of a stream pass through `counting`."""
+class TrackSummary(Summarised):
+    """Totals by video, which grow as the parts of a stream pass through `passing`."""
 
     frames: dict[str, int] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -28,7 +29,7 @@ class Tally(Summarised):
     filled: int = 0
     problems: dict[Problem, None] = field(default_factory=dict)
 
-    def counting(self, parts: Iterable[Dataset]) -> Iterator[Dataset]:
+    def passing(self, parts: Iterable[Dataset]) -> Iterator[Dataset]:
         for part in parts:
             self.problems |= dict.fromkeys(part.problems)
             if len(part):
@@ -53,7 +54,7 @@ class Tally(Summarised):
         return [
             f"{tracks} with {boxes}, {self.filled:,} of them filled in",
             Table("Videos", ("video", "frames", "until", "tracks", "birds per frame"), rows),
-            *map(str, self.problems),
+            *problem_tables(list(self.problems)),
         ]
 
     def as_json(self) -> dict[str, Any]:

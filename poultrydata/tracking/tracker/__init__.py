@@ -8,9 +8,9 @@ import numpy as np
 
 from poultrydata.core.boxes import NO_TRACK, Boxes
 from poultrydata.core.overlap import overlapping_pairs
-from poultrydata.tracking.association import Associator, Rules
-from poultrydata.tracking.settings import Settings, Stretch
-from poultrydata.tracking.window import Window
+from poultrydata.tracking.settings import Settings
+from poultrydata.tracking.tracker.association import Associator, Rules
+from poultrydata.tracking.tracker.window import Stretch, Window
 
 # The flock method makes only the matches that are safe, and leaves the rest to hindsight.
 _PIECES = Rules(confident=0, start=0, iou=0.4, memory=0, doubt=0.2, leap=1.0, predicts=True)

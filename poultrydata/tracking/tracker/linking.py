@@ -15,7 +15,7 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.kernels import kernel
 from poultrydata.core.overlap import Floats, Rows, overlapping_pairs
 from poultrydata.tracking.assignment import UNMATCHED, assign
-from poultrydata.tracking.motion import (
+from poultrydata.tracking.tracker.motion import (
     USUAL,
     Chains,
     Motions,

@@ -7,7 +7,8 @@ import numpy as np
 from poultrydata.core.boxes import Boxes
 from poultrydata.core.kernels import kernel
 from poultrydata.core.overlap import Floats, Rows
-from poultrydata.tracking.motion import (
+from poultrydata.tracking.settings import FILLED_SCORE
+from poultrydata.tracking.tracker.motion import (
     CENTRE,
     SIZE,
     Chains,
@@ -21,9 +22,8 @@ from poultrydata.tracking.motion import (
     squared_miss,
     step_of,
 )
-from poultrydata.tracking.resting import frames_of_rest, is_at_rest
+from poultrydata.tracking.tracker.resting import frames_of_rest, is_at_rest
 
-FILLED_SCORE = 0.01  # Marks a box that no detector saw.
 _STAYED_SIZES = 0.5
 _PASSES, _TAIL = 2, 12.0
 _LIVELINESS, _LEAST_LIVELINESS, _LIVELY_SECONDS = 1.7, 0.03, 0.3
@@ -31,7 +31,7 @@ _CLASS_SECONDS = 0.25
 _NONE = -1
 
 
-def paths(
+def smoothed(
     boxes: Boxes, shapes: Floats, times: Floats, chains: Chains, motions: Motions, fill: float
 ) -> Boxes:
     """Smoothed boxes in the order of `chains`, whose numbers are their track ids.

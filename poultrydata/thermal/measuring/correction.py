@@ -12,7 +12,7 @@ from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.thermal.calibration import Floats
 from poultrydata.thermal.columns import column_named, numbers, read_rows
 from poultrydata.thermal.names import without_suffix
-from poultrydata.thermal.temperatures import USUAL_MEDIAN
+from poultrydata.thermal.radiometry import USUAL_MEDIAN
 from poultrydata.thermal.units import UNITS, stated_unit
 
 MAX_ROWS = 100_000

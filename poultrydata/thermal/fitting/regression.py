@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from poultrydata.core.errors import InputError
 from poultrydata.thermal.calibration import Calibration, Floats, Size
-from poultrydata.thermal.marks import Marks
+from poultrydata.thermal.fitting.marks import Marks
 
 MIN_MARKS = 3
 MAX_ERROR = 0.025  # Of the thermal image's longer side.

@@ -16,13 +16,13 @@ from poultrydata.core.parallel import parallel_map
 from poultrydata.core.progress import progress
 from poultrydata.thermal.alignment import visible_share
 from poultrydata.thermal.calibration import Floats
-from poultrydata.thermal.correction import Correction, References
+from poultrydata.thermal.measuring.correction import Correction, References
+from poultrydata.thermal.measuring.readings import CORNERS, STATISTICS, Measurement
+from poultrydata.thermal.measuring.statistics import box_statistics
+from poultrydata.thermal.measuring.subjects import open_subjects, with_boxes
 from poultrydata.thermal.pairing import Pairing, Source, StrPath, pair
-from poultrydata.thermal.readings import CORNERS, STATISTICS, Measurement
+from poultrydata.thermal.radiometry import Radiometry
 from poultrydata.thermal.rigs import CalibrationSource, Rig, open_rig, same_view
-from poultrydata.thermal.statistics import box_statistics
-from poultrydata.thermal.subjects import open_subjects, with_boxes
-from poultrydata.thermal.temperatures import Radiometry
 
 MIN_SCORE = 0.25
 FEW_PIXELS = 9  # In a smaller box no pixel is clear of the edge.

@@ -12,15 +12,17 @@ import pandas as pd
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.media.output import StrPath
-from poultrydata.tracking import behaviour, clock
-from poultrydata.tracking.behaviour import Alarms, Bouts, Stays
-from poultrydata.tracking.counts import Counts
-from poultrydata.tracking.crossings import CrossingRule, Crossings, all_events
-from poultrydata.tracking.footage import Footage
-from poultrydata.tracking.occupancy import CLASS, Occupancy, by_zone
+from poultrydata.tracking import clock
+from poultrydata.tracking.counting import behaviour
+from poultrydata.tracking.counting.behaviour import Bouts, Stays
+from poultrydata.tracking.counting.crossings import Crossings, all_events
+from poultrydata.tracking.counting.footage import Footage
+from poultrydata.tracking.counting.occupancy import CLASS, Occupancy, by_zone
+from poultrydata.tracking.counting.results import Counts
+from poultrydata.tracking.files.reading import read_parts, require_ids
 from poultrydata.tracking.paths import Paths, Roster, described
 from poultrydata.tracking.places import Line, Places, Zone, check_in_picture, named
-from poultrydata.tracking.sources import read_parts, require_ids
+from poultrydata.tracking.settings import Alarms, CrossingRule
 
 
 def count(
@@ -31,8 +33,8 @@ def count(
     video: StrPath | None = None,
     fps: float | None = None,
     rule: CrossingRule | None = None,
-    dead_after: float = 60.0,
-    inactive_after: float = 1800.0,
+    dead_after: float = Alarms.dead_after,
+    inactive_after: float = Alarms.inactive_after,
     dead_class: str | None = None,
     pixels_per_metre: float | None = None,
 ) -> Counts:

@@ -14,8 +14,8 @@ import numpy as np
 from poultrydata.core.errors import InputError
 from poultrydata.media.images import IMAGE_SUFFIXES, Pixels, image_size, read_image, write_image
 from poultrydata.thermal.calibration import Size
-from poultrydata.thermal.flir import open_flir
-from poultrydata.thermal.matrices import read_matrix
+from poultrydata.thermal.files.flir import open_flir
+from poultrydata.thermal.files.matrices import read_matrix
 from poultrydata.thermal.units import UNITS
 
 MATRIX_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})

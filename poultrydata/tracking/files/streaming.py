@@ -17,7 +17,8 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.progress import progress
 from poultrydata.formats import mot
-from poultrydata.tracking import clock, tables
+from poultrydata.tracking import clock
+from poultrydata.tracking.files import csv_table
 
 BLOCK_ROWS = 100_000
 LONG_BYTES = 2**22  # Shorter MOT text is read whole, with everything that may lie beside it.
@@ -27,7 +28,7 @@ _MOST_FRAMES = 50_000_000
 def stream(path: Path, description: str) -> Iterator[Dataset] | None:
     """Successive frames of one video at a time, or None if the file must be read whole."""
     try:
-        if tables.is_table(path):
+        if csv_table.is_table(path):
             parts, count = _table_parts(path)
         elif path.suffix.lower() == ".txt" and path.is_file() and path.stat().st_size > LONG_BYTES:
             parts, count = _mot_parts(path)
@@ -42,16 +43,16 @@ def _table_parts(path: Path) -> tuple[Iterator[Dataset], int]:
     classes: set[str] = set()
     reached: dict[str, float] = {}
     count = 0
-    for video, run in progress(_runs(tables.blocks(path, BLOCK_ROWS)), f"Checking {path.name}"):
+    for video, run in progress(_runs(csv_table.blocks(path, BLOCK_ROWS)), f"Checking {path.name}"):
         is_resumed = video in reached and video != next(reversed(reached))
         if is_resumed or (np.diff(run["frame"], prepend=reached.get(video, 0)) < 0).any():
             raise ValueError
         reached[video], count = run["frame"].iloc[-1] + 1, count + 1
-        classes |= tables.classes_in(run)
+        classes |= csv_table.classes_in(run)
     if not count:
         raise ValueError
-    runs = _runs(tables.blocks(path, BLOCK_ROWS))
-    return (tables.as_dataset(run, sorted(classes)) for _, run in runs), count
+    runs = _runs(csv_table.blocks(path, BLOCK_ROWS))
+    return (csv_table.as_dataset(run, sorted(classes)) for _, run in runs), count
 
 
 def _mot_parts(path: Path) -> tuple[Iterator[Dataset], int]:

@@ -12,7 +12,8 @@ from poultrydata.core.errors import InputError
 from poultrydata.core.progress import progress
 from poultrydata.formats.predictions import read_together
 from poultrydata.media.output import StrPath
-from poultrydata.tracking import clock, long_files, tables
+from poultrydata.tracking import clock
+from poultrydata.tracking.files import csv_table, streaming
 
 _FRAMES_AT_A_TIME = 500
 
@@ -28,9 +29,9 @@ def read_tracks(source: Dataset | StrPath) -> Dataset:
     if isinstance(source, Dataset):
         return source
     path = _own_file(source)
-    if not tables.is_table(path):
+    if not csv_table.is_table(path):
         return _labels(path)
-    parts = long_files.stream(path, f"Reading {path.name}")
+    parts = streaming.stream(path, f"Reading {path.name}")
     return Dataset.concatenate(list(parts)) if parts else _edited_table(path)
 
 
@@ -38,10 +39,10 @@ def read_parts(source: Dataset | StrPath, description: str) -> Iterator[Dataset]
     """The frames that were looked at, in order, some of one video at a time."""
     if isinstance(source, Dataset):
         whole = source
-    elif parts := long_files.stream(path := _own_file(source), description):
+    elif parts := streaming.stream(path := _own_file(source), description):
         return parts
     else:
-        whole = _edited_table(path) if tables.is_table(path) else read_tracks(path)
+        whole = _edited_table(path) if csv_table.is_table(path) else read_tracks(path)
     if not len(whole):
         file = None if isinstance(source, Dataset) else source
         raise InputError("this holds no frames.", file=file, fix="Check that the detector ran.")
@@ -85,5 +86,5 @@ def _labels(path: Path) -> Dataset:
 
 
 def _edited_table(path: Path) -> Dataset:
-    table = tables.read_edited(path)
-    return tables.as_dataset(table, sorted(tables.classes_in(table)))
+    table = csv_table.read_edited(path)
+    return csv_table.as_dataset(table, sorted(csv_table.classes_in(table)))

@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from poultrydata.core.errors import InputError
 from poultrydata.core.kernels import kernel
 from poultrydata.core.overlap import Floats, Rows
 from poultrydata.tracking.paths import Paths, with_room
+from poultrydata.tracking.settings import Alarms
 
 # In body sizes. Summing every frame's step instead would turn a box's jitter into distance.
 STEP, STILL = 0.25, 0.5
 _LAPSE_SECONDS = 5.0  # A detector's change of mind for this long does not end a spell.
-
-
-@dataclass(frozen=True)
-class Alarms:
-    """When to warn of a bird. `count` describes each field."""
-
-    dead_after: float
-    inactive_after: float
-
-    def __post_init__(self) -> None:
-        for name, value in (
-            ("dead-after", self.dead_after),
-            ("inactive-after", self.inactive_after),
-        ):
-            if not 0 < value <= math.inf:
-                raise InputError(f"{name} must be more than 0 seconds, not {value}.")
 
 
 class Bouts:

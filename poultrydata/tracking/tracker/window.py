@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +11,11 @@ from numpy.typing import NDArray
 from poultrydata.core.boxes import NO_TRACK, Boxes
 from poultrydata.core.ordering import by_key
 from poultrydata.core.overlap import Floats, Rows, overlapping_pairs
-from poultrydata.tracking.linking import Scene, link
-from poultrydata.tracking.motion import Chains, shapes_of
-from poultrydata.tracking.resting import Identities
-from poultrydata.tracking.settings import Settings, Stretch
-from poultrydata.tracking.smoothing import paths
+from poultrydata.tracking.settings import Settings
+from poultrydata.tracking.tracker.linking import Scene, link
+from poultrydata.tracking.tracker.motion import Chains, shapes_of
+from poultrydata.tracking.tracker.resting import Identities
+from poultrydata.tracking.tracker.smoothing import smoothed
 
 _SETTLED_SECONDS, _SETTLED_FRAMES = 40.0, 200
 _CONTEXT_SECONDS, _CONTEXT_FRAMES = 3.0, 6
@@ -22,6 +23,13 @@ _EDGE_SIZES = 0.25  # A box this near the picture's edge may be on its way in or
 # A track needs this share of confident boxes, or else this many.
 _CONFIDENT_SHARE, _CONFIDENT_BOXES = 0.2, 30
 _TWIN_IOU = 0.4
+
+
+class Stretch(NamedTuple):
+    """Successive frames of one video. `boxes.image` indexes `times`, and ascends."""
+
+    times: Floats
+    boxes: Boxes
 
 
 class Window:
@@ -79,7 +87,7 @@ class Window:
         begun = np.flatnonzero(is_bird & (boxes.image[chains.heads] < cut))
         chains = chains.select(begun[np.argsort(chains.heads[begun])])
 
-        found = paths(boxes, scene.shapes, times, chains, motions, self._settings.fill)
+        found = smoothed(boxes, scene.shapes, times, chains, motions, self._settings.fill)
         known = np.maximum(-piece[chains.heads], NO_TRACK)
         ids = self._identities.give(found, times, known, cut)
         rows = np.flatnonzero((found.image >= self._settled) & (found.image < cut))

@@ -13,9 +13,9 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import Problem
 from poultrydata.core.summary import Summarised, Table, counted
 from poultrydata.media.tables import write_table
-from poultrydata.thermal.correction import Correction
 from poultrydata.thermal.listing import problem_parts
-from poultrydata.thermal.temperatures import Radiometry
+from poultrydata.thermal.measuring.correction import Correction
+from poultrydata.thermal.radiometry import Radiometry
 
 STATISTICS = ("min", "mean", "max", "p95", "p99")
 CORNERS = ("left", "top", "right", "bottom")

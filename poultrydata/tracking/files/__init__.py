@@ -1,0 +1,1 @@
+"""Detections and tracks on disk: MOTChallenge text, and a CSV that keeps more."""
