@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poultrydata.core.kernels import kernel
+from poultrydata.core.kernels import frozen, kernel
 
 Bytes = NDArray[np.uint8]
 Rows = NDArray[np.int64]
@@ -47,7 +47,7 @@ class Columns:
     end: int
 
 
-def read_uniform_list(data: bytes, start: int = 0) -> Columns | None:
+def read_uniform_list(data: bytes | memoryview, start: int = 0) -> Columns | None:
     """The list that starts at `data[start]`, or None unless all its entries are written alike."""
     opening = re.compile(_SPACE + rb"\[" + _SPACE + rb"(?=\{)").match(data, start)
     if opening is None or data[-1] not in b"]} \t\r\n":  # Such an end stops every scan in bounds.
@@ -58,8 +58,8 @@ def read_uniform_list(data: bytes, start: int = 0) -> Columns | None:
         return None
 
 
-def _read(data: bytes, start: int) -> Columns | None:
-    head = data[start : start + _LONGEST_ENTRY]
+def _read(data: bytes | memoryview, start: int) -> Columns | None:
+    head = bytes(data[start : start + _LONGEST_ENTRY])
     entry = head[: json.JSONDecoder().raw_decode(head.decode("latin-1"))[1]]
     first = json.loads(entry.decode())
     holes = [token for token in _TOKEN.finditer(entry) if token[1] is None]
@@ -69,14 +69,20 @@ def _read(data: bytes, start: int) -> Columns | None:
     edges = [0, *(edge for hole in holes for edge in hole.span()), len(entry)]
     fixed = [entry[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)] + [comma[0]]
     is_text = np.array([hole[0].startswith(b'"') for hole in holes])
-    values, hashes, end = _scan(
-        np.frombuffer(data, np.uint8),
+    stencil = b"".join(fixed)
+    most = (len(data) - start) // (len(stencil) + len(holes)) + 2
+    # Made here, as NumPy asks for huge pages and numba does not.
+    values, hashes = np.empty((len(holes), most)), np.empty((len(holes), most), np.int64)
+    count, end = _scan(
+        frozen(np.frombuffer(data, np.uint8), np.uint8),
         start,
-        np.frombuffer(b"".join(fixed), np.uint8),
+        np.frombuffer(stencil, np.uint8),
         np.cumsum([0, *map(len, fixed)]),
         is_text,
+        values,
+        hashes,
     )
-    closing = re.compile(_SPACE + rb"\]").match(data, end) if end > 0 else None
+    closing = re.compile(_SPACE + rb"\]").match(data, end) if count else None
     if closing is None:
         return None
 
@@ -84,23 +90,24 @@ def _read(data: bytes, start: int) -> Columns | None:
         token = _TOKEN.match(data, int(offset))
         return json.loads(token[0].decode() if token else "")
 
-    for place in np.flatnonzero(np.isnan(values)).tolist():  # Very long, or with an exponent.
-        row, hole = divmod(place, len(holes))
-        values[row, hole] = token_at(hashes[hole, row])
+    values, hashes = values[:, :count], hashes[:, :count]
+    for column, offsets in zip(values, hashes, strict=True):
+        left = np.flatnonzero(np.isnan(column))  # Very long, or with an exponent.
+        column[left] = [float(token_at(at)) for at in offsets[left].tolist()]
     numbers, texts, hole = {}, {}, 0
     for key, value in first.items():
         width = _holes_in(value)
         if isinstance(value, str):
-            places, distinct = pd.factorize(hashes[hole, : len(values)])
+            places, distinct = pd.factorize(hashes[hole])
             offsets = np.empty(len(distinct))
-            offsets[places] = values[:, hole]
+            offsets[places] = values[hole]
             # One text can be spelled with and without escapes.
             same, spelled = pd.factorize(np.array([token_at(at) for at in offsets], object))
             texts[key] = same[places], spelled.tolist()
         elif type(value) in (int, float):
-            numbers[key] = values[:, hole]
+            numbers[key] = values[hole]
         elif isinstance(value, list) and value and all(type(v) in (int, float) for v in value):
-            numbers[key] = values[:, hole : hole + width]
+            numbers[key] = values[hole : hole + width].T
         hole += width
     return Columns(first, numbers, texts, closing.end())
 
@@ -113,17 +120,21 @@ def _holes_in(value: Any) -> int:
 
 @kernel
 def _scan(
-    data: Bytes, at: int, fixed: Bytes, edges: Rows, is_text: NDArray[np.bool_]
-) -> tuple[NDArray[np.float64], Rows, int]:
-    """Fit the stencil to entry after entry, and say where the last one ends, or -1 for a misfit.
+    data: Bytes,
+    at: int,
+    fixed: Bytes,
+    edges: Rows,
+    is_text: NDArray[np.bool_],
+    values: NDArray[np.float64],
+    hashes: Rows,
+) -> tuple[int, int]:
+    """Fit the stencil to entry after entry. Returns their number (0: a misfit) and their end.
 
     A text gives its offset as its value, and a 64-bit hash. A number that is left to Python gives
     NaN, and its offset in place of a hash.
     """
-    holes = len(is_text)
-    most = (len(data) - at) // (len(fixed) + holes) + 2
-    values, hashes = np.empty((most, holes)), np.empty((holes, most), np.int64)
-    for row in range(most):
+    holes, lengths = len(is_text), np.zeros(len(is_text), np.int64)
+    for row in range(values.shape[1]):
         for part in range(holes + 2):
             begin, length = edges[part], edges[part + 1] - edges[part]
             differs = at + length > len(data) - 1
@@ -131,22 +142,32 @@ def _scan(
                 for step in range(length):
                     differs |= data[np.uint64(at + step)] != fixed[np.uint64(begin + step)]
             if differs:  # The list may only end where a comma would come.
-                return values[: row + 1], hashes, at if part == holes + 1 else -1
+                return (row + 1 if part == holes + 1 else 0), at
             at += length
             if part >= holes:
                 continue
             start = at
             if is_text[part]:
+                # Mostly it is the text of the entry before, and comparing is quicker than hashing.
+                before, length = int(values[part, row - 1]) if row else 0, lengths[part]
+                differs = row == 0 or at + length > len(data) - 1
+                for step in range(0 if differs else length):
+                    differs |= data[np.uint64(at + step)] != data[np.uint64(before + step)]
+                if not differs:
+                    values[part, row], hashes[part, row] = start, hashes[part, row - 1]
+                    at += length
+                    continue
                 if data[at] != _QUOTE:
-                    return values[:0], hashes, -1
+                    return 0, at
                 at, digest = at + 1, -3750763034362895579  # FNV-1a
                 escaped = False
                 while at < len(data) - 1 and (escaped or data[at] != _QUOTE):
                     digest = (digest ^ data[at]) * 1099511628211
                     escaped = data[at] == _BACKSLASH and not escaped
                     at += 1
-                values[row, part], hashes[part, row] = start, digest
+                values[part, row], hashes[part, row] = start, digest
                 at += 1
+                lengths[part] = at - start
                 continue
             negative = data[np.uint64(at)] == _MINUS
             at += negative
@@ -162,7 +183,7 @@ def _scan(
                     break
                 at += 1
             if at == first or point in (first, at - 1):
-                return values[:0], hashes, -1
+                return 0, at
             if point >= 0:
                 exponent = at - 1 - point
             if byte | 32 == _E:
@@ -170,11 +191,11 @@ def _scan(
                 while _ZERO <= data[at] <= _NINE or data[at] in (_MINUS, _PLUS, _E, _E - 32):
                     at += 1
             if digits > 18 or exponent >= len(_POWERS):
-                values[row, part], hashes[part, row] = np.nan, start
+                values[part, row], hashes[part, row] = np.nan, start
             else:
                 value = _divided(mantissa, _POWERS[exponent])
-                values[row, part] = -value if negative else value
-    return values[:0], hashes, -1
+                values[part, row] = -value if negative else value
+    return 0, at
 
 
 @kernel
