@@ -96,7 +96,7 @@ def score_copies(planted: pd.DataFrame) -> None:
         chosen = planted[turn.isin([0, number])]
         grouping, source = search(chosen["path"].tolist()), chosen["source"].to_numpy()
         original = np.flatnonzero(chosen["depth"] == 0)[source]
-        family, group = grouping.components(("identical", "copy")), grouping.group
+        family, group = grouping.families, grouping.group
         found.append(chosen.assign(copy=family == family[original], leak=group == group[original]))
         links = grouping.links[grouping.links["kind"] != "camera"]
         unrelated += np.sum(source[links["first"]] != source[links["second"]])

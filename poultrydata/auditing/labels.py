@@ -13,6 +13,7 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.overlap import overlapping_pairs
 from poultrydata.core.summary import counted
+from poultrydata.leakage.grouping import COPY_KINDS
 from poultrydata.leakage.judging import move_boxes
 
 _DUPLICATE_IOU = 0.9
@@ -85,7 +86,7 @@ def _outliers(dataset: Dataset, birds: NDArray[np.int64]) -> Iterator[tuple[int,
 def copy_findings(dataset: Dataset, links: pd.DataFrame) -> Iterator[Finding]:
     """Copies in which a box of one, where both show it, has no like box in the other."""
     usable = dataset.images["labelled"].to_numpy() & dataset.sizes.all(axis=1)
-    links = links[links["kind"].isin(["identical", "copy"])]
+    links = links[links["kind"].isin(COPY_KINDS)]
     upper = np.array(links["transform"].tolist()).reshape(-1, 2, 3)
     first, second = links["first"].to_numpy(), links["second"].to_numpy()
     kept = usable[first] & usable[second] & np.isfinite(upper).all(axis=(1, 2))

@@ -86,7 +86,7 @@ class AuditReport(Summarised):
     @cached_property
     def copies(self) -> list[list[str]]:
         """Each set of identical files and copies of one picture, in any split."""
-        family = self.grouping.components(("identical", "copy"))
+        family = self.grouping.families
         files = self.dataset.images["file"].to_numpy(object)
         sets: dict[int, list[str]] = {}
         for row in np.flatnonzero(np.bincount(family)[family] > 1):

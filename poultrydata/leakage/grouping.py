@@ -17,7 +17,8 @@ from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.summary import counted
 from poultrydata.leakage.provenance import Clue, Keys, Provenance, column_keys, read_provenance
 
-LEAK_KINDS = ("identical", "copy", "recording")  # Strongest first.
+COPY_KINDS = ("identical", "copy")
+LEAK_KINDS = (*COPY_KINDS, "recording")  # Strongest first.
 # A split by time cuts recordings on purpose, and says where in this column.
 TIME_BLOCK = "time_block"
 NO_EVIDENCE = "none"
@@ -41,6 +42,11 @@ class Grouping:
     def group(self) -> NDArray[np.int64]:
         """(images,) the number of each image's group, whatever the order of the rows."""
         return self.components(LEAK_KINDS)
+
+    @cached_property
+    def families(self) -> NDArray[np.int64]:
+        """(images,) a number that identical files and copies of one picture share."""
+        return self.components(COPY_KINDS)
 
     @cached_property
     def names(self) -> list[str]:
@@ -86,8 +92,7 @@ class Grouping:
     @property
     def known(self) -> NDArray[np.bool_]:
         """(images,) whether names or metadata tell its recording, or that of its original."""
-        family = self.components(("identical", "copy"))
-        return np.isin(family, family[self.provenance.recording != ""])
+        return np.isin(self.families, self.families[self.provenance.recording != ""])
 
     @property
     def notes(self) -> list[str]:

@@ -251,7 +251,7 @@ def _by_time(
 
     def repeats(grouping: Grouping) -> NDArray[np.bool_]:
         part = pd.Series(_parts(grouping.dataset))
-        earliest = part.groupby(grouping.components(("identical", "copy"))).transform("min")
+        earliest = part.groupby(grouping.families).transform("min")
         return (part > earliest).to_numpy()
 
     grouping = _settled(dataset, grouper, repeats, "It repeats a picture of an earlier split.")

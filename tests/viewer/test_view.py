@@ -9,10 +9,12 @@ from urllib.parse import urlsplit
 import numpy as np
 import psutil
 import pytest
+from filelock import FileLock
 from PIL import Image
 
 import poultrydata as poultry
 from poultrydata.reports.viewer import read_edits
+from poultrydata.reports.viewer.database import claim
 from tests.browser import open_page, require_program
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:(fiftyone|glob2|mongoengine)")
@@ -56,7 +58,7 @@ def test_edits_survive_reopening_and_are_written_out(fiftyone, cli, leaky, tmp_p
 
     result = cli("view", leaky, "--out", tmp_path / "out", "--to", "coco", "--json").json
     assert result["moves"] == [{"image": LEAK, "from": "val", "to": "test"}]
-    assert len(result["followers"]) == 2
+    assert (len(result["followers"]), result["leaks"]) == (2, 0)
     assert result["redrawn"] == ["images/val/pen2_frame00000.jpg"]
     before, after = poultry.load(leaky), poultry.load(tmp_path / "out")
     rows = {Path(file).stem: row for row, file in enumerate(after.images["file"])}
@@ -70,6 +72,46 @@ def test_edits_survive_reopening_and_are_written_out(fiftyone, cli, leaky, tmp_p
 
     forgotten = poultry.view(leaky, app=False, fresh=True).edits()
     assert (forgotten.moves, forgotten.redrawn, forgotten.tag_counts()) == ([], [], {})
+
+
+def test_a_kill_while_reopening_loses_no_edit(fiftyone, leaky, monkeypatch):
+    poultry.view(leaky, app=False, audit=False).samples.limit(1).tag_samples("seen")
+    with monkeypatch.context() as patch, pytest.raises(AttributeError):
+        # It now fails between setting the earlier dataset aside and naming the new one.
+        patch.setattr(fiftyone.Dataset, "persistent", property(lambda _: False))
+        poultry.view(leaky, app=False, audit=False)
+    assert read_edits(leaky).tag_counts() == {"seen": 1}
+    assert poultry.view(leaky, app=False, audit=False).edits().tag_counts() == {"seen": 1}
+    assert not [name for name in fiftyone.list_datasets() if name.startswith("previous")]
+
+
+def test_edits_outlast_the_absence_of_their_image(fiftyone, leaky):
+    whole = poultry.load(leaky)
+    poultry.view(whole, name="pens", app=False, audit=False).samples.limit(2).tag_samples("seen")
+    rest = whole.select(range(1, len(whole)))
+    assert read_edits(rest, name="pens").absent == [whole.images["file"][0]]
+    kept, set_aside = poultry.view(rest, name="pens", app=False, audit=False).notes
+    assert "on 1 image" in kept
+    assert read_edits(whole, name=set_aside.split()[-1][:-1]).tag_counts() == {"seen": 2}
+
+
+def test_a_dataset_that_another_process_serves_is_not_rebuilt(fiftyone, leaky):
+    theirs = FileLock(claim("busy").lock_file)  # Ours is released as it goes out of scope.
+    with theirs, pytest.raises(poultry.InputError, match="Another `view` has busy open"):
+        poultry.view(leaky, name="busy", app=False)
+
+
+def test_copies_with_other_labels_are_shown_together(fiftyone, footage, tmp_path):
+    twin = footage.select([0]).with_columns(file="twin.jpg", thermal="")
+    both = poultry.Dataset.concatenate([footage, twin.replace(boxes=twin.boxes[1:])])
+    samples = poultry.view(both.with_columns(thermal=""), app=False).samples
+    for name in ("Copies side by side", "Finding: copies-disagree"):
+        assert samples.load_saved_view(name).count_values("file") == {
+            footage.images["file"][0]: 1,
+            "twin.jpg": 1,
+        }
+    assert "differ in 1 box" in samples.exists("findings").first().findings
+    assert samples.active_label_schemas == ["ground_truth", "split"]
 
 
 def test_one_group_cannot_be_tagged_into_two_splits(fiftyone, leaky):
@@ -132,10 +174,11 @@ def test_a_dataset_of_the_users_or_of_a_newer_version_is_left_alone(fiftyone, le
     newer = fiftyone.Dataset("newest")
     newer.info = {"poultrydata": {"version": 2}}
     newer.save()
-    for name, message in {"mine": "did not make", "newest": "is version 2"}.items():
+    refusals = {"mine": "did not make", "newest": "is version 2", "Mine": "cannot call"}
+    for name, message in refusals.items():
         with pytest.raises(poultry.InputError, match=message):
             poultry.view(leaky, name=name, app=False)
-        assert fiftyone.dataset_exists(name)
+        assert fiftyone.dataset_exists(name.lower())
     with pytest.raises(poultry.InputError, match="nothing to read back"):
         read_edits(leaky)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from email import message_from_string
 from email.message import Message
 from importlib.metadata import distribution
@@ -12,9 +14,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, MissingExtraError, require_extra
-from poultrydata.media.hashing import hash_value
+from poultrydata.media.hashing import cache_folder, hash_value
 
 Source = Dataset | str | os.PathLike[str]
 
@@ -44,8 +48,6 @@ def connect() -> Any:
     """The `fiftyone` module, with its database running."""
     fiftyone = import_fiftyone()
     from fiftyone import constants
-    from fiftyone.core.service import ServiceException
-    from pymongo.errors import PyMongoError
 
     fiftyone.config.do_not_track = True  # In case the user imported it first.
     has_its_own = shutil.which("mongod", path=constants.FIFTYONE_DB_BIN_DIR)
@@ -58,18 +60,47 @@ def connect() -> Any:
             )
         # FiftyOne then starts, shares and stops it like its own, on loopback.
         constants.FIFTYONE_DB_BIN_DIR = str(Path(mongod).absolute().parent)
-    try:
+    with explaining_failure(fiftyone, OSError, RuntimeError):
         fiftyone.dataset_exists(MARK)
-    except (ServiceException, PyMongoError, OSError, RuntimeError) as error:
+    return fiftyone
+
+
+@contextmanager
+def explaining_failure(fiftyone: Any, *others: type[Exception]) -> Iterator[None]:
+    """Turn a database that does not start, or that stops on a full disk, into a message."""
+    from fiftyone.core.service import ServiceException
+    from mongoengine import OperationError
+    from pymongo.errors import PyMongoError
+
+    try:
+        yield
+    except (ServiceException, PyMongoError, OperationError, *others) as error:
         log = Path(fiftyone.config.database_dir, "log", "mongo.log")
-        fix = f"See {log}. On a network home folder, set FIFTYONE_DATABASE_DIR to a local disk."
+        fix = (
+            f"See {log}. If its disk is full or on a network, set FIFTYONE_DATABASE_DIR to a "
+            "local one with room."
+        )
         if fiftyone.config.database_uri:
             fix = "Check FIFTYONE_DATABASE_URI."
         raise InputError(
-            f"FiftyOne's database cannot be reached ({type(error).__name__}).",
+            f"FiftyOne's database cannot be reached or written ({type(error).__name__}).",
             fix=f"{fix} {_AUDIT_NEEDS_NONE}",
         ) from error
-    return fiftyone
+
+
+def claim(name: str) -> BaseFileLock:
+    """Keep other processes from rebuilding a dataset under an app that is editing it."""
+    path = cache_folder("viewers") / hash_value(name)
+    lock = FileLock(path, is_singleton=True, thread_local=False)
+    with suppress(OSError):  # A cache that cannot be written is no reason to show nothing.
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another `view` has {name} open.",
+                fix="Use its window, stop it first, or open a separate copy with --name.",
+            ) from None
+    return lock
 
 
 def stored_name(source: Source) -> str:
@@ -83,9 +114,11 @@ def stored_name(source: Source) -> str:
 
 def load_stored(fiftyone: Any, name: str) -> Any | None:
     """The FiftyOne dataset that `view` made under this name, if there is one."""
-    if not fiftyone.dataset_exists(name):
+    found = next(filter(fiftyone.dataset_exists, (name, _set_aside(name))), None)
+    if found is None:
+        _require_free(fiftyone, name)
         return None
-    samples = fiftyone.load_dataset(name)
+    samples = fiftyone.load_dataset(found)
     samples.reload()  # The app is another process.
     if MARK not in samples.info:
         raise InputError(
@@ -99,3 +132,37 @@ def load_stored(fiftyone: Any, name: str) -> Any | None:
             fix="Upgrade poultrydata, or choose another --name.",
         )
     return samples
+
+
+def store(fiftyone: Any, samples: Any, name: str, *, earlier_as: str | None = None) -> None:
+    """Put `samples` under `name`. A kill at any step leaves `load_stored` a whole dataset.
+
+    Args:
+        earlier_as: A name to keep the dataset under that had `name`. Without one it is deleted.
+    """
+    aside = _set_aside(name)
+    if fiftyone.dataset_exists(name):
+        if fiftyone.dataset_exists(aside):
+            fiftyone.delete_dataset(aside)
+        fiftyone.load_dataset(name).name = aside
+    samples.persistent = True
+    samples.name = name
+    if earlier_as:
+        fiftyone.load_dataset(aside).name = earlier_as
+    elif fiftyone.dataset_exists(aside):
+        fiftyone.delete_dataset(aside)
+
+
+def _set_aside(name: str) -> str:
+    return f"previous-{hash_value(name)[:16]}"
+
+
+def _require_free(fiftyone: Any, name: str) -> None:
+    """FiftyOne tells datasets apart by their addresses, which drop case and most scripts."""
+    try:
+        fiftyone.core.dataset._validate_dataset_name(name)
+    except ValueError:
+        raise InputError(
+            f"FiftyOne cannot call a dataset {name!r}.",
+            fix="Choose a --name with Latin letters, which differs from others by more than case.",
+        ) from None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -16,8 +16,15 @@ from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.summary import Summarised, Table, counted
 from poultrydata.formats import as_dataset
-from poultrydata.leakage import find_groups
-from poultrydata.reports.viewer.database import MARK, Source, connect, load_stored, stored_name
+from poultrydata.leakage import Grouping, find_groups
+from poultrydata.reports.viewer.database import (
+    MARK,
+    Source,
+    connect,
+    explaining_failure,
+    load_stored,
+    stored_name,
+)
 
 # Columns of `Dataset.images`. A box tag reads "3:wrong-class", counting an image's boxes from 1.
 TAGS, BOX_TAGS = "tags", "box_tags"
@@ -76,12 +83,16 @@ class Edits(Summarised):
         moves: `file`, old split and new split of each image that the user moved.
         followers: The same for the images that had to follow, being in the same group.
         redrawn: The `file` of each image whose boxes were edited.
+        absent: The `file` of each edited image that the source no longer has.
+        leaks: How many images leak after the moves. None if no move was asked for.
     """
 
     dataset: Dataset
     moves: list[tuple[str, str, str]]
     followers: list[tuple[str, str, str]]
     redrawn: list[str]
+    absent: list[str]
+    leaks: int | None
 
     def tag_counts(self, column: str = TAGS) -> dict[str, int]:
         tags = (tag for text in self.dataset.images[column] for tag in tags_in(text))
@@ -96,8 +107,18 @@ class Edits(Summarised):
             Table("Image tags", ("tag", "images"), list(self.tag_counts().items())),
             Table("Box tags", ("tag", "boxes"), list(self.tag_counts(BOX_TAGS).items())),
         ]
-        done = f"{moved}. Took the edited boxes of {counted(len(self.redrawn), 'image')}."
-        return [*self.dataset.summary(), *(table for table in tables if table.rows), done]
+        notes = [f"{moved}. Took the edited boxes of {counted(len(self.redrawn), 'image')}."]
+        if self.absent:
+            notes.append(
+                f"The source no longer has {counted(len(self.absent), 'image')} that you edited, "
+                f"such as {self.absent[0]}."
+            )
+        if self.leaks:
+            notes.append(
+                f"Other groups still leak, in {counted(self.leaks, 'image')}. `poultrydata split` "
+                "makes a split that keeps each group whole."
+            )
+        return [*self.dataset.summary(), *(table for table in tables if table.rows), *notes]
 
     def as_json(self) -> dict[str, Any]:
         def listed(moves: list[tuple[str, str, str]]) -> list[dict[str, str]]:
@@ -105,7 +126,8 @@ class Edits(Summarised):
 
         tags = {"tags": self.tag_counts(), "box_tags": self.tag_counts(BOX_TAGS)}
         moves = {"moves": listed(self.moves), "followers": listed(self.followers)}
-        return self.dataset.as_json() | tags | moves | {"redrawn": self.redrawn}
+        rest = {"redrawn": self.redrawn, "absent": self.absent, "leaks": self.leaks}
+        return self.dataset.as_json() | tags | moves | rest
 
 
 def read_edits(source: Source, *, name: str | None = None) -> Edits:
@@ -115,12 +137,13 @@ def read_edits(source: Source, *, name: str | None = None) -> Edits:
     """
     name = name or stored_name(source)
     dataset = as_dataset(source)
-    if (samples := load_stored(connect(), name)) is None:
-        raise InputError(
-            f"FiftyOne has no dataset called {name!r}, so there is nothing to read back.",
-            fix="Open it first with `poultrydata view SRC`, without --out.",
-        )
-    changes, images = read_changes(samples), dataset.images
+    with explaining_failure(fiftyone := connect()):
+        if (samples := load_stored(fiftyone, name)) is None:
+            raise InputError(
+                f"FiftyOne has no dataset called {name!r}, so there is nothing to read back.",
+                fix="Open it first with `poultrydata view SRC`, without --out.",
+            )
+        changes, images = read_changes(samples), dataset.images
     redrawn = {
         row: boxes
         for row, file in enumerate(images["file"])
@@ -137,15 +160,27 @@ def read_edits(source: Source, *, name: str | None = None) -> Edits:
         box_tags.append(_joined(f"{place + 1}:{tag}" for place, tag in by_box))
         if wanted := {split for tag in change.added if (split := _split_of(tag))}:
             asked[row] = wanted
-    old = images["split"].to_numpy(object)
-    new = _moved(dataset, asked, samples.info[MARK]["grouping"])
+    old = new = images["split"].to_numpy(object)
+    leaks = None
+    if asked:
+        grouping = find_groups(dataset, **samples.info[MARK]["grouping"])
+        new = _moved(grouping, asked)
+        leaks = len(replace(grouping, dataset=dataset.with_columns(split=new)).leaks())
     moves = {row: (images["file"][row], old[row], new[row]) for row in np.flatnonzero(old != new)}
     return Edits(
         dataset.with_columns(split=new, **{TAGS: tags, BOX_TAGS: box_tags}),
         [move for row, move in moves.items() if row in asked],
         [move for row, move in moves.items() if row not in asked],
         images["file"][list(redrawn)].tolist(),
+        absent_images(changes, dataset),
+        leaks,
     )
+
+
+def absent_images(changes: Mapping[str, Change], dataset: Dataset) -> list[str]:
+    """The edited images that were since renamed or removed."""
+    edited = {file for file, change in changes.items() if change}
+    return sorted(edited.difference(dataset.images["file"]))
 
 
 def read_changes(samples: Any) -> dict[str, Change]:
@@ -231,12 +266,10 @@ def _split_of(tag: str) -> str | None:
     return _SPLIT_OF_TAG.get(tag.strip().lower())
 
 
-def _moved(dataset: Dataset, asked: dict[int, set[str]], options: dict[str, Any]) -> Any:
+def _moved(grouping: Grouping, asked: dict[int, set[str]]) -> Any:
     """(images,) the splits after moving each asked image with its group."""
-    splits = dataset.images["split"].to_numpy(object, copy=True)
-    if not asked:
-        return splits
-    grouping, files = find_groups(dataset, **options), dataset.images["file"]
+    images = grouping.dataset.images
+    splits, files = images["split"].to_numpy(object, copy=True), images["file"]
     goal: dict[int, tuple[str, int]] = {}
     for row, wanted in asked.items():
         for split in sorted(wanted):

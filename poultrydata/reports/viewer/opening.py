@@ -9,10 +9,13 @@ import time
 import uuid
 import webbrowser
 from collections.abc import Collection
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partialmethod
 from typing import Any
+
+from filelock import BaseFileLock
 
 from poultrydata import auditing, thermal
 from poultrydata.core.dataset import Dataset
@@ -25,11 +28,14 @@ from poultrydata.reports.viewer.database import (
     MARK,
     VERSION,
     Source,
+    claim,
     connect,
+    explaining_failure,
     load_stored,
+    store,
     stored_name,
 )
-from poultrydata.reports.viewer.edits import Edits, read_changes, read_edits
+from poultrydata.reports.viewer.edits import Edits, absent_images, read_changes, read_edits
 from poultrydata.reports.viewer.outcomes import find_outcomes
 from poultrydata.reports.viewer.samples import Scene, fill
 from poultrydata.scoring.selection import Models, named
@@ -47,11 +53,14 @@ class Viewer(Summarised):
     Attributes:
         samples: The `fiftyone.Dataset`, which stays in FiftyOne's database afterwards.
         session: The `fiftyone.Session`, or None if the app was not started.
+        notes: What became of the edits of earlier visits.
     """
 
     scene: Scene
     samples: Any
+    notes: list[str]
     session: Any = None
+    _lock: BaseFileLock | None = None
 
     def __repr__(self) -> str:
         return f"<Viewer: {self.samples.name} at {self.url}>"
@@ -77,6 +86,9 @@ class Viewer(Summarised):
         if self.session is not None:
             self.session.close()
             self.session = None
+        if self._lock is not None:
+            self._lock.release()
+            self._lock = None
 
     def summary(self) -> list[Table | str]:
         parts: list[Table | str] = [self.scene.dataset.headline()]
@@ -85,8 +97,7 @@ class Viewer(Summarised):
         if models := self._models():
             columns = ("model", "field", "threshold", "hits", "false alarms", "misses")
             parts.append(Table("Predictions", columns, [list(row.values()) for row in models]))
-        if edited := sum(map(bool, self.scene.changes.values())):
-            parts.append(f"Kept your earlier edits on {counted(edited, 'image')}.")
+        parts += self.notes
         parts.append(f"Saved views: {', '.join(self.samples.list_saved_views()) or 'none'}")
         where = f"is open at {self.url}" if self.session else "is ready"
         return [*parts, f"The FiftyOne dataset {self.samples.name} {where}"]
@@ -101,6 +112,7 @@ class Viewer(Summarised):
             "leaks": None if audit is None else len(audit.leaks),
             "views": self.samples.list_saved_views(),
             "predictions": self._models(),
+            "notes": self.notes,
         }
 
     def _models(self) -> list[dict[str, Any]]:
@@ -160,24 +172,19 @@ def view(
     port = _free_port(port) if app else None
     fiftyone = connect()
     name = name or stored_name(source)
-    load_stored(fiftyone, name)  # A name that is not ours should fail before the long audit.
-    if report is None and (not predictions if audit is None else audit):
-        report = auditing.audit(
-            dataset, quick=quick, pattern=pattern, ignore=ignore, workers=workers
-        )
-    earlier = load_stored(fiftyone, name)
-    changes = {} if fresh or earlier is None else read_changes(earlier)
-    scene = Scene(dataset, report, models, mapped, changes)
-
-    samples = _built(fiftyone, scene, {"pattern": pattern, "ignore": list(ignore)})
-    # Only now is the earlier one dropped, so that a failure above loses no edits.
-    samples.persistent = True
-    if earlier is not None:
-        earlier.delete()
-    samples.name = name
-    viewer = Viewer(scene, samples)
-    if app:
-        _serve(fiftyone, viewer, port, browser)
+    grouping: dict[str, Any] = {"pattern": pattern, "ignore": list(ignore)}
+    with ExitStack() as cleanup, explaining_failure(fiftyone):
+        cleanup.callback((lock := claim(name)).release)
+        earlier = load_stored(fiftyone, name)  # A name that is not ours fails before the audit.
+        if report is None and (not predictions if audit is None else audit):
+            report = auditing.audit(dataset, quick=quick, workers=workers, **grouping)
+        changes = {} if fresh or earlier is None else read_changes(earlier)
+        scene = Scene(dataset, report, models, mapped, changes)
+        viewer = _stored(fiftyone, scene, name, grouping)
+        if app:
+            _serve(fiftyone, viewer, port, browser)
+            viewer._lock = lock
+            cleanup.pop_all()
     return viewer
 
 
@@ -190,20 +197,30 @@ def _mapped_to_thermal(
     return alignment.thermal.with_columns(file=alignment.rgb.images["file"])
 
 
-def _built(fiftyone: Any, scene: Scene, grouping: dict[str, Any]) -> Any:
-    samples = fiftyone.Dataset(f"partial-{uuid.uuid4().hex}")
-    try:
-        fill(fiftyone, samples, scene)
-        saved_views.save_views(fiftyone, samples, scene)
-        saved_views.set_appearance(fiftyone, samples, scene)
-        box_tags = sorted({tag for tags in scene.box_findings.values() for tag in tags})
-        samples.info = {MARK: {"version": VERSION, "box_tags": box_tags, "grouping": grouping}}
-        samples.default_classes = list(scene.dataset.classes)
-        samples.save()
-    except BaseException:
-        samples.delete()
-        raise
-    return samples
+def _stored(fiftyone: Any, scene: Scene, name: str, grouping: dict[str, Any]) -> Viewer:
+    """Build the dataset, and only then let it replace the one that holds the earlier edits."""
+    samples = fiftyone.Dataset(f"partial-{uuid.uuid4().hex}")  # FiftyOne drops it if we fail.
+    fill(fiftyone, samples, scene)
+    saved_views.allow_editing(samples, scene)
+    saved_views.save_views(fiftyone, samples, scene)
+    saved_views.set_appearance(fiftyone, samples, scene)
+    box_tags = sorted({tag for tags in scene.box_findings.values() for tag in tags})
+    samples.info = {MARK: {"version": VERSION, "box_tags": box_tags, "grouping": grouping}}
+    samples.default_classes = list(scene.dataset.classes)
+    samples.save()
+
+    notes, earlier_as = [], None
+    absent = len(absent_images(scene.changes, scene.dataset))
+    if edited := sum(map(bool, scene.changes.values())) - absent:
+        notes.append(f"Kept your earlier edits on {counted(edited, 'image')}.")
+    if absent:
+        earlier_as = f"{name}-until-{datetime.now().astimezone():%Y%m%d-%H%M%S}"
+        notes.append(
+            f"The source no longer has {counted(absent, 'image')} that you edited. Those edits "
+            f"stay under --name {earlier_as}."
+        )
+    store(fiftyone, samples, name, earlier_as=earlier_as)
+    return Viewer(scene, samples, notes)
 
 
 def _free_port(wanted: int | None) -> int:

@@ -22,6 +22,7 @@ import pandas as pd
 from poultrydata.auditing import AuditReport
 from poultrydata.core.dataset import IMAGE_COLUMNS, Dataset
 from poultrydata.core.progress import progress
+from poultrydata.leakage.grouping import LEAK_KINDS
 from poultrydata.reports.viewer.edits import (
     ATTRIBUTES,
     BOX_TAGS,
@@ -80,7 +81,7 @@ class Scene:
             grouping = self.audit.grouping
             evidence = np.array(grouping.evidence, dtype=object)[grouping.group]
             fields |= {"group": pd.Series(grouping.labels), "evidence": pd.Series(evidence)}
-            fields |= _leak_fields(self.audit)
+            fields |= _leak_fields(self.audit) | _finding_fields(self.audit)
         for model, name in zip(self.models, self.model_fields, strict=True):
             for key, counts in model.tallies(self.dataset.boxes).items():
                 fields[f"{name}_{key}"] = pd.Series(counts, dtype="Int64").where(model.scored)
@@ -106,8 +107,9 @@ class Scene:
             for row, other, kind in self.audit.leaks[["row", "other_row", "kind"]].to_numpy():
                 tags[row] += ["leak", f"leak-{kind}"]
                 tags[other].append("leak-partner")
-            for row, code in self.audit.findings.query("row >= 0")[["row", "code"]].to_numpy():
-                tags[row].append(code)
+            for end in ("row", "other_row"):
+                for row, code in self.audit.findings.query(f"{end} >= 0")[[end, "code"]].to_numpy():
+                    tags[row].append(code)
         for row, text in enumerate(images.get(TAGS, [])):
             tags[row] += tags_in(text)
         return [list(dict.fromkeys(own)) for own in tags]
@@ -251,7 +253,7 @@ def _leak_fields(audit: AuditReport) -> dict[str, pd.Series[Any]]:
     if not len(audit.leaks):
         return {}
     followers = defaultdict(list)
-    strength = audit.leaks["kind"].map({"identical": 0, "copy": 1, "recording": 2})
+    strength = audit.leaks["kind"].map(LEAK_KINDS.index)
     leaks = audit.leaks.iloc[np.argsort(strength.to_numpy(), kind="stable")]
     for row, other in leaks[["row", "other_row"]].to_numpy().tolist():
         followers[other].append(row)
@@ -267,6 +269,17 @@ def _leak_fields(audit: AuditReport) -> dict[str, pd.Series[Any]]:
         "leaks_with": by_row["other"].reindex(rows),
         "leak_order": pd.Series(range(len(order)), order, dtype="Int64").reindex(rows),
     }
+
+
+def _finding_fields(audit: AuditReport) -> dict[str, pd.Series[Any]]:
+    """What is wrong with each image in words, and a number that it shares with its copies."""
+    messages = audit.findings.groupby("row")["message"].agg(" ".join)
+    family = pd.Series(audit.grouping.families, dtype="Int64")
+    fields = {
+        "findings": messages.reindex(family.index),
+        "copy_set": family.where(family.duplicated(keep=False)),
+    }
+    return {name: values for name, values in fields.items() if values.notna().any()}
 
 
 def _field_name(text: str, taken: set[str], kind: str) -> str:

@@ -1,9 +1,11 @@
-"""The saved views, the colours and the sidebar that a dataset opens with."""
+"""The saved views, colours, sidebar and editing form that a dataset opens with."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from poultrydata.core.dataset import SPLITS
+from poultrydata.leakage.grouping import LEAK_KINDS
 from poultrydata.reports.viewer.edits import OPENED_BOXES, OPENED_WITH, TRUTH
 from poultrydata.reports.viewer.samples import Scene
 
@@ -17,6 +19,11 @@ _OUTCOME_COLOURS = {
 _SPLIT_COLOURS = {"train": "#0072b2", "val": "#b36b00", "test": "#a8327f"}
 # Bright enough to see on litter and on white birds.
 _CLASS_COLOURS = ["#00e5ff", "#ff4081", "#76ff03", "#ffea00", "#d500f9", "#ff9100", "#2979ff"]
+_FIRST_FIELDS = ("split", "file", "leak_kind", "leaks_with", "leak_evidence", "findings", "group")
+_BOOKKEEPING = (
+    *("source", "labelled", "coco_id", "leak_order", "copy_set"),
+    *("id", "filepath", "created_at", "last_modified_at", OPENED_WITH, OPENED_BOXES),
+)
 
 
 def save_views(fiftyone: Any, samples: Any, scene: Scene) -> None:
@@ -46,6 +53,12 @@ def save_views(fiftyone: Any, samples: Any, scene: Scene) -> None:
             samples.exists("leak_order").sort_by("leak_order"),
             "Each image is followed by those in later splits that it leaks into.",
         )
+    if "copy_set" in scene.fields:
+        save(
+            "Copies side by side",
+            samples.exists("copy_set").sort_by("copy_set"),
+            "Identical files and copies of one picture, in any split.",
+        )
     for split in scene.dataset.split_counts():
         save(f"Split: {split}", samples.match_tags(split))
     if "group" in scene.fields:
@@ -53,7 +66,9 @@ def save_views(fiftyone: Any, samples: Any, scene: Scene) -> None:
         save("By group", samples.sort_by(order))
     if scene.audit is not None:
         for code in scene.audit.findings.query("row >= 0")["code"].unique():
-            save(f"Finding: {code}", samples.match_tags(code), scene.audit.meaning(code))
+            found = samples.match_tags(code)
+            found = found.sort_by("copy_set") if "copy_set" in scene.fields else found
+            save(f"Finding: {code}", found, scene.audit.meaning(code))
 
 
 def first_view(samples: Any, scene: Scene) -> Any:
@@ -79,10 +94,7 @@ def set_appearance(fiftyone: Any, samples: Any, scene: Scene) -> None:
         for path, attribute in attributes.items()
     ]
     fields.append({"path": "split"} | coloured(_SPLIT_COLOURS))
-    fields.append(
-        {"path": "leak_kind"}
-        | coloured(dict.fromkeys(("identical", "copy", "recording"), "#cc0000"))
-    )
+    fields.append({"path": "leak_kind"} | coloured(dict.fromkeys(LEAK_KINDS, "#cc0000")))
     config, documents = samples.app_config, fiftyone.core.odm.dataset
     config.color_scheme = fiftyone.ColorScheme(
         color_by="value",
@@ -95,11 +107,12 @@ def set_appearance(fiftyone: Any, samples: Any, scene: Scene) -> None:
     config.active_fields = documents.ActiveFields(
         paths=[TRUTH, *scene.model_fields[:1], *captions], exclude=False
     )
-    rest = ["id", "filepath", "created_at", "last_modified_at", OPENED_WITH, OPENED_BOXES]
+    rest = [name for name in _BOOKKEEPING if samples.has_field(name)]
+    shown = [name for name in (*_FIRST_FIELDS, *scene.fields) if name in scene.fields]
     groups = {
         "tags": [],
         "labels": [TRUTH, *scene.model_fields],
-        "image": sorted(scene.fields, key=lambda name: name not in (*captions, "group")),
+        "image": [name for name in dict.fromkeys(shown) if name not in rest],
         "metadata": [f"metadata.{name}" for name in ("width", "height")],
         "other": rest,
     }
@@ -107,3 +120,18 @@ def set_appearance(fiftyone: Any, samples: Any, scene: Scene) -> None:
         documents.SidebarGroupDocument(name=name, paths=paths, expanded=place < 3)
         for place, (name, paths) in enumerate(groups.items())
     ]
+
+
+def allow_editing(samples: Any, scene: Scene) -> None:
+    """Offer the true boxes and the split in the app's Annotate tab, which is otherwise empty."""
+    classes = list(scene.dataset.classes)
+    naming = {"component": "dropdown", "classes": classes} if classes else {"component": "text"}
+    tags = {"name": "tags", "type": "list<str>", "component": "text"}
+    samples.reload()  # Until then, FiftyOne does not know that a box has tags.
+    samples.set_label_schemas(
+        {
+            TRUTH: {"type": "detections", "attributes": [tags]} | naming,
+            "split": {"type": "str", "component": "radio", "values": list(SPLITS)},
+        }
+    )
+    samples.activate_label_schemas()
