@@ -66,7 +66,7 @@ def evaluate(
     if out is not None:
         refuse_overlap(out, inputs)
     evaluation = scoring.evaluate(
-        load_truth(truth, **read),
+        load_truth(truth, **read) if read else truth,  # A path loads while the models are read.
         *predictions,
         names=comma_list(names) if names else None,
         split=split,

@@ -1,15 +1,22 @@
-"""How every numba loop is compiled."""
+"""How every numba loop is compiled, and how a long one is shared among the cores."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from poultrydata.core.parallel import parallel_map
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+_ROWS_PER_SHARE = 50_000
+_MOST_SHARES = 16
 
 
 def kernel(function: Function) -> Function:
@@ -28,3 +35,17 @@ def frozen(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     view: NDArray[Any] = np.ascontiguousarray(values, dtype=dtype).view()
     view.flags.writeable = False
     return view
+
+
+def in_shares(work: Callable[[int, int], Result], starts: NDArray[np.int64]) -> list[Result]:
+    """`work(first, stop)` for runs of groups with about equally many rows, on all cores.
+
+    Group `g` has the rows `starts[g]:starts[g + 1]`. The runs do not depend on the number of
+    cores, so sums over them are the same on every machine.
+    """
+    shares = min(1 << (int(starts[-1]) // (2 * _ROWS_PER_SHARE)).bit_length(), _MOST_SHARES)
+    cuts = np.searchsorted(starts[:-1], np.arange(shares) * starts[-1] / shares).tolist()
+    runs = list(pairwise(sorted({*cuts, len(starts) - 1})))
+    if len(runs) < 2:
+        return [work(0, len(starts) - 1)]
+    return list(parallel_map(lambda run: work(*run), runs))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
-from poultrydata.core.kernels import frozen, kernel
+from poultrydata.core.kernels import frozen, in_shares, kernel
 from poultrydata.core.ordering import by_falling_score, by_key
 from poultrydata.core.overlap import Floats, Rows, overlapping_pairs, stated_sizes
 
@@ -122,22 +123,29 @@ def match_aligned(
         true_area = np.where(np.isnan(true.mask_area), true_area, true.mask_area)
     truth_ignored = np.where(optional, _ALL_BITS, _sizes_missed(true_area))
     working = min(iou, 1 - 1e-10)  # Rounding can leave equal boxes just short of 1.
-    pairs = overlapping_pairs(predicted, true, min_iou=min(working, 0.5), regions=crowd)
     order = by_falling_score(predicted.filled("score"))
-    cap = max_detections or len(predicted)
-    rank, hit, ignored, partner, partner_iou = _match(
-        by_key(order, predicted.image, len(truth))[0],
-        predicted.image,
-        predicted.class_id,
-        _sizes_missed(_areas(predicted)),
-        true.class_id,
-        truth_ignored,
-        frozen(optional, np.bool_),
-        *pairs,
-        len(truth.classes),
-        float(working),
-        min(cap, len(predicted)),
-    )
+    turns, starts = by_key(order, predicted.image, len(truth))
+    cap = min(max_detections or len(predicted), len(predicted))
+
+    def match_images(first: int, stop: int) -> tuple[NDArray[Any], ...]:
+        rows = slice(starts[first], starts[stop])
+        boxes = predicted[rows]
+        return _match(
+            turns[rows] - starts[first],
+            boxes.image,
+            boxes.class_id,
+            _sizes_missed(_areas(boxes)),
+            true.class_id,
+            truth_ignored,
+            frozen(optional, np.bool_),
+            *overlapping_pairs(boxes, true, min_iou=min(working, 0.5), regions=crowd),
+            len(truth.classes),
+            float(working),
+            cap,
+        )
+
+    columns = zip(*in_shares(match_images, starts), strict=True)
+    rank, hit, ignored, partner, partner_iou = map(np.concatenate, columns)
     if max_detections:
         order = order[rank[order] < cap]
     table = order, rank, hit, ignored, truth_ignored, partner, partner_iou

@@ -119,7 +119,7 @@ def _signs_of_misreading(result: Result) -> Iterator[str]:
             f"{result.name}: boxes are repeated exactly, and the repeats count as false alarms. "
             "Ultralytics adds to the text files of an earlier run in the same folder."
         )
-    weakest = np.nanmin(result.curves.precision[:, 0, AT_50].mean(axis=1))
+    weakest = np.nanmin(result.curves.ap[:, 0, AT_50])
     if weakest < _SUSPECT_AP50 and len(truth.classes) > 1:
         classes = len(truth.classes)
         votes = class_votes(boxes, classes, truth.boxes, classes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from poultrydata.core.kernels import kernel
+from poultrydata.core.kernels import in_shares, kernel
 from poultrydata.core.ordering import by_key
 from poultrydata.core.overlap import Floats, Rows
 from poultrydata.scoring.matching import BITS_PER_SIZE, IOU_THRESHOLDS, SIZE_RANGES, Matches
@@ -18,16 +18,18 @@ AT_50, AT_75 = 0, 5  # Places in IOU_THRESHOLDS.
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """Precision against recall. Both are NaN where a class has no true box of a size.
+    """What the curves of precision against recall come to. NaN where there is no true box.
 
     Attributes:
-        precision: (classes, sizes, IoU thresholds, recall points), the best precision at that
-            recall or beyond. Sizes are all, small, medium and large.
+        ap: (classes, sizes, IoU thresholds). Sizes are all, small, medium and large.
         recall: (classes, sizes, IoU thresholds), the recall with every prediction.
+        precision_50: (classes, recall points), the best precision at that recall or beyond, for
+            all sizes at IoU 0.5.
     """
 
-    precision: Floats
+    ap: Floats
     recall: Floats
+    precision_50: Floats
 
 
 def curves(matches: Matches) -> Curves:
@@ -39,14 +41,14 @@ def curves(matches: Matches) -> Curves:
 
 def coco_figures(matches: Matches, found: Curves) -> dict[str, float]:
     """COCO's twelve figures, in its order. `ar` stands where COCO has AR at 100 detections."""
-    precision, recall = found.precision, found.recall
+    ap, recall = found.ap, found.recall
     sizes = list(enumerate(SIZE_RANGES))[1:]
     ar1, ar10 = _recall_of_best(matches, (1, 10))
     return {
-        "ap": known_mean(precision[:, 0]),
-        "ap50": known_mean(precision[:, 0, AT_50]),
-        "ap75": known_mean(precision[:, 0, AT_75]),
-        **{f"ap_{name}": known_mean(precision[:, size]) for size, name in sizes},
+        "ap": known_mean(ap[:, 0]),
+        "ap50": known_mean(ap[:, 0, AT_50]),
+        "ap75": known_mean(ap[:, 0, AT_75]),
+        **{f"ap_{name}": known_mean(ap[:, size]) for size, name in sizes},
         "ar1": ar1,
         "ar10": ar10,
         "ar": known_mean(recall[:, 0]),
@@ -70,7 +72,7 @@ def ap_by_part(matches: Matches, part_of_image: Rows, parts: int) -> Floats:
     slot[present] = np.arange(len(present))
     predicted_slot = slot[part_of_image[predicted.image] * classes + predicted.class_id]
     found = _curves_of(matches, predicted_slot, slot[true_key], len(present) + 1, 1)
-    ap = found.precision[:-1, 0].mean(axis=2)
+    ap = found.ap[:-1, 0]
     part = present // classes
     sums = [np.bincount(part, values, parts) for values in (ap.mean(axis=1), ap[:, AT_50])]
     return ratio(np.stack(sums, axis=1), np.bincount(part, minlength=parts)[:, None])
@@ -93,7 +95,13 @@ def _curves_of(matches: Matches, key: Rows, true_key: Rows, keys: int, sizes: in
     for size in range(sizes):
         counts = (matches.truth_ignored >> (BITS_PER_SIZE * size)) & 1 == 0
         wanted[:, size] = np.bincount(true_key[counts], minlength=keys)
-    return Curves(*_accumulate(matches.hit[order], matches.ignored[order], starts, wanted))
+
+    def accumulate(first: int, stop: int) -> tuple[Floats, Floats, Floats]:
+        rows = order[starts[first] : starts[stop]]
+        edges = starts[first : stop + 1] - starts[first]
+        return _accumulate(matches.hit[rows], matches.ignored[rows], edges, wanted[first:stop])
+
+    return Curves(*map(np.concatenate, zip(*in_shares(accumulate, starts), strict=True)))
 
 
 def _recall_of_best(matches: Matches, limits: tuple[int, ...]) -> list[float]:
@@ -109,10 +117,12 @@ def _recall_of_best(matches: Matches, limits: tuple[int, ...]) -> list[float]:
 
 
 @kernel
-def _accumulate(hit: Rows, ignored: Rows, starts: Rows, wanted: Rows) -> tuple[Floats, Floats]:
+def _accumulate(
+    hit: Rows, ignored: Rows, starts: Rows, wanted: Rows
+) -> tuple[Floats, Floats, Floats]:
     keys, sizes = wanted.shape
     thresholds, points = len(IOU_THRESHOLDS), len(RECALL_POINTS)
-    precision = np.full((keys, sizes, thresholds, points), np.nan)
+    ap, precision_50 = np.full((keys, sizes, thresholds), np.nan), np.full((keys, points), np.nan)
     recall = np.full((keys, sizes, thresholds), np.nan)
     # Precision peaks only at hits, so the predictions that never hit shrink to a running count.
     hit_bits, alarm_bits = np.empty(len(hit) + 1, np.int16), np.empty(len(hit) + 1, np.int16)
@@ -137,7 +147,7 @@ def _accumulate(hit: Rows, ignored: Rows, starts: Rows, wanted: Rows) -> tuple[F
                     found += (hit_bits[place] >> threshold) & 1
                     alarms += (alarm_bits[place] >> threshold) & 1
                 recall[key, size, threshold] = found / total
-                best = 0.0
+                best = area = 0.0
                 for point in range(points - 1, -1, -1):
                     needed = max(1, int(RECALL_POINTS[point] * total) - 1)
                     while needed / total < RECALL_POINTS[point]:
@@ -145,5 +155,8 @@ def _accumulate(hit: Rows, ignored: Rows, starts: Rows, wanted: Rows) -> tuple[F
                     while found >= needed:
                         best = max(best, found / (found + alarms_before[found - 1]))
                         found -= 1
-                    precision[key, size, threshold, point] = best
-    return precision, recall
+                    area += best
+                    if size == 0 and threshold == AT_50:
+                        precision_50[key, point] = best
+                ap[key, size, threshold] = area / points
+    return ap, recall, precision_50

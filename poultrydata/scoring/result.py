@@ -75,7 +75,7 @@ class Result(Summarised):
 
     def pr_curve(self, class_name: str | None = None) -> tuple[Floats, Floats]:
         """101 recalls and their precisions at IoU 0.5, of one class or the mean of all."""
-        each = self.curves.precision[:, 0, AT_50]
+        each = self.curves.precision_50
         if class_name is None:
             return RECALL_POINTS, np.nanmean(each, axis=0)
         if class_name not in (classes := self.matches.truth.classes):
@@ -86,7 +86,7 @@ class Result(Summarised):
     def classes(self) -> pd.DataFrame:
         """A row for each class."""
         tally = thresholds.tallies(self.matches, self.thresholds.detection)
-        ap = self.curves.precision[:, 0].mean(axis=2)
+        ap = self.curves.ap[:, 0]
         columns = {
             "class": self.matches.truth.classes,
             "boxes": tally[:, 0] + tally[:, 2],

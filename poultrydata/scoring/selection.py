@@ -16,7 +16,7 @@ from poultrydata import formats
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.errors import InputError, suggest
 from poultrydata.core.summary import counted
-from poultrydata.formats.predictions import ModelClasses, Predictions, read_predictions
+from poultrydata.formats.predictions import ModelClasses, Predictions, read_ahead, read_predictions
 from poultrydata.media.output import StrPath
 
 Models = Predictions | Mapping[str, Predictions] | Sequence[Predictions]
@@ -103,18 +103,20 @@ def select(
 ) -> Selection:
     """Read everything and set the scored images apart. `evaluate` describes the arguments."""
 
-    def read(truth: Dataset, models: Mapping[str, Predictions], split: str | None) -> Part:
-        joined = {
-            name: read_predictions(
-                one, truth, split=split, classes=classes, first_class=first_class
-            )
-            for name, one in models.items()
-        }
-        return Part(truth, joined)
+    def read(
+        truth: Dataset | StrPath, models: Mapping[str, Predictions], split: str | None
+    ) -> Part:
+        with read_ahead(models.values()) as sources:
+            labels = load_truth(truth)
+            joined = [
+                read_predictions(one, labels, split=split, classes=classes, first_class=first_class)
+                for one in sources
+            ]
+        return Part(labels, dict(zip(models, joined, strict=True)))
 
     if split not in (None, "all", *SPLITS):
         raise InputError(f"There is no split {split!r}.", fix=suggest(str(split), (*SPLITS, "all")))
-    everything = read(load_truth(truth), models, split)
+    everything = read(truth, models, split)
     split, in_split = _choose_split(everything, split)
     scored, copies, notes = _originals(everything, in_split)
     if not scored.any():

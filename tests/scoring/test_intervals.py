@@ -8,7 +8,7 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.demo.barn import Barn
 from poultrydata.demo.footage import render_footage
 from poultrydata.scoring import evaluate, match
-from poultrydata.scoring.intervals import resampled_ap
+from poultrydata.scoring.bootstrap import resampled_ap
 from poultrydata.scoring.precision import average_precision
 from tests.scoring.flocks import detect, flock, videos_that_differ
 

@@ -3,9 +3,17 @@
 from poultrydata.formats.predictions.reading import (
     ModelClasses,
     Predictions,
+    read_ahead,
     read_predictions,
     read_together,
     write_predictions,
 )
 
-__all__ = ["ModelClasses", "Predictions", "read_predictions", "read_together", "write_predictions"]
+__all__ = [
+    "ModelClasses",
+    "Predictions",
+    "read_ahead",
+    "read_predictions",
+    "read_together",
+    "write_predictions",
+]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,13 +13,16 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.overlap import Rows
+from poultrydata.formats.naming import folded, split_suffix
 from poultrydata.formats.predictions import fit
-from poultrydata.media.images import IMAGE_SUFFIXES
 
 Key = int | str
-_Candidates = list[list[int]]  # For each key, the truth's rows that it may mean.
+_Value = TypeVar("_Value")
+_Candidates = list[Sequence[int]]  # For each key, the truth's rows that it may mean.
 
 _LAYOUT_FOLDERS = {"", ".", "..", "images", "labels"}
+_DEEPEST = 32  # Parts of a path that are compared.
+_MOST_DIGITS = 255  # As in a file name. Python refuses to convert thousands.
 
 
 class JoinedImages(NamedTuple):
@@ -34,7 +36,7 @@ def coco_ids(dataset: Dataset) -> list[Key | None]:
     """The id that each image has in its COCO file, if it came from one."""
     if "coco_id" not in dataset.images:
         return [None] * len(dataset)
-    return [_as_key(value) for value in dataset.images["coco_id"].tolist()]
+    return _as_keys(dataset.images["coco_id"].tolist())
 
 
 def join_images(
@@ -50,8 +52,8 @@ def join_images(
     if not ids or names == truth.images["file"].tolist():
         return JoinedImages(np.arange(len(ids)), False)
     keys = names or ids
-    by_id = _index(coco_ids(truth))
-    numbered = [by_id.get(_as_key(id_), []) for id_ in ids]
+    by_id = _index((id_, row) for row, id_ in enumerate(coco_ids(truth)) if id_ is not None)
+    numbered: _Candidates = [() if id_ is None else by_id.get(id_, ()) for id_ in _as_keys(ids)]
     named = _by_name(keys, truth)
     if names and len(set(names)) < len(names) and all(map(_shared, named, numbered)):
         named = list(map(_shared, named, numbered))  # Only the ids tell these namesakes apart.
@@ -89,7 +91,7 @@ def _best_fit(
     return None if winner is None or not readings else readings[winner]
 
 
-def _shared(first: list[int], second: list[int]) -> list[int]:
+def _shared(first: Sequence[int], second: Sequence[int]) -> Sequence[int]:
     return [row for row in second if row in first]
 
 
@@ -126,7 +128,7 @@ def _ambiguous(keys: Sequence[Key], way: _Candidates, truth: Dataset) -> InputEr
             return InputError(
                 f"the image {key!r} could be {files[rows[0]]!r} or {files[rows[1]]!r}.",
                 fix="Say which split the predictions are for, as in --split test."
-                if splits[rows].is_unique
+                if splits[list(rows)].is_unique
                 else "Name each image by its path within the dataset.",
             )
         if rows[0] in taken:
@@ -140,51 +142,66 @@ def _ambiguous(keys: Sequence[Key], way: _Candidates, truth: Dataset) -> InputEr
 
 def _by_name(keys: Sequence[Key], truth: Dataset) -> _Candidates:
     """For each key, the images whose paths end most like it."""
-    exact = _index(truth.images["file"].tolist())
-    if all(key in exact for key in keys):
-        return [exact[key] for key in keys]
-    has_text = any(isinstance(key, str) for key in keys)
-    by_ending: dict[object, list[int]] = defaultdict(list)
-    for row, given in enumerate(truth.images[["file", "source", "path"]].to_numpy().tolist()):
-        names = set(given) - {""}
-        # Ultralytics gives 000608.jpg the id 608.
-        endings: set[object] = {int(stem) for stem in map(_stem, names) if stem.isdecimal()}
-        if has_text:
-            endings.update(*map(_endings, names))
-        for ending in endings:
-            by_ending[ending].append(row)
-    return [
-        by_ending.get(key, [])
-        if isinstance(key, int)
-        else exact.get(key) or next(filter(None, map(by_ending.get, _endings(key))), [])
-        for key in keys
-    ]
+    files, sources, paths = (truth.images[name].tolist() for name in ("file", "source", "path"))
+    exact: dict[Key, int] = {file: row for row, file in enumerate(files)}
+    others = set(keys) - exact.keys()
+    if not others:
+        return [(exact[key],) for key in keys]
+    names = [(file, row) for row, file in enumerate(files)]
+    for column in (sources, paths):
+        names += [(name, row) for row, name in enumerate(column) if name not in ("", files[row])]
+    by_number, by_ending = {}, {}
+    if texts := [key for key in others if isinstance(key, str)]:
+        # An ending with a folder that no key has is never looked up.
+        depth = max(len(_endings(key)[0]) for key in texts)
+        by_ending = _index((end, row) for name, row in names for end in _endings(name, depth))
+    if len(texts) < len(others):  # Ultralytics gives 000608.jpg the id 608.
+        stems = ((_stem(name), row) for name, row in names)
+        by_number = _index((int(stem), row) for stem, row in stems if _is_number(stem))
+
+    def rows_of(key: Key) -> Sequence[int]:
+        if isinstance(key, int):
+            return by_number.get(key, ())
+        if key in exact:
+            return (exact[key],)
+        return next(filter(None, map(by_ending.get, _endings(key))), ())
+
+    return list(map(rows_of, keys))
 
 
 def _stem(name: str) -> str:
-    file = name.replace("\\", "/").rpartition("/")[2].casefold()
-    stem, dot, suffix = file.rpartition(".")
-    return stem if dot + suffix in IMAGE_SUFFIXES else file
+    return split_suffix(folded(name.replace("\\", "/").rpartition("/")[2]))[0]
 
 
-def _endings(name: str) -> list[tuple[str, ...]]:
+def _endings(name: str, depth: int = _DEEPEST) -> list[tuple[str, ...]]:
     """The ways in which a path ends, longest first: with its image suffix, and then without."""
-    *folders, file = name.replace("\\", "/").casefold().split("/")
-    folders = [folder for folder in folders if folder not in _LAYOUT_FOLDERS]
-    files = dict.fromkeys((file, _stem(file)))
-    return [(*folders[skip:], last) for skip in range(len(folders) + 1) for last in files]
+    *folders, file = folded(name).replace("\\", "/").split("/")
+    folders = [one for one in folders if one not in _LAYOUT_FOLDERS] if depth > 1 else []
+    files = dict.fromkeys((file, split_suffix(file)[0]))
+    skips = range(max(len(folders) + 1 - depth, 0), len(folders) + 1)
+    return [(*folders[skip:], last) for skip in skips for last in files]
 
 
-def _index(values: Sequence[Key | None]) -> dict[Key | None, list[int]]:
-    rows: dict[Key | None, list[int]] = {}
-    for row, value in enumerate(values):
-        if value is not None:
-            rows.setdefault(value, []).append(row)
-    return rows
+def _index(pairs: Iterable[tuple[_Value, int]]) -> dict[_Value, Sequence[int]]:
+    """The rows of each value, once each."""
+    rows: dict[_Value, Sequence[int]] = {}
+    several: dict[_Value, set[int]] = {}
+    for value, row in pairs:
+        if (first := rows.setdefault(value, (row,))[0]) != row:
+            several.setdefault(value, {first}).add(row)
+    return rows | {value: sorted(found) for value, found in several.items()}
+
+
+def _is_number(text: str) -> bool:
+    return text.isdecimal() and len(text) <= _MOST_DIGITS
+
+
+def _as_keys(values: Sequence[Key | float | None]) -> list[Key | None]:
+    return [value if type(value) is int else _as_key(value) for value in values]
 
 
 def _as_key(value: Key | float | None) -> Key | None:
     """Ids come back from tables as text or as floats."""
     if isinstance(value, str):
-        return int(value) if value.isdecimal() and value == str(int(value)) else value or None
+        return int(value) if _is_number(value) and value == str(int(value)) else value or None
     return None if value is None or pd.isna(value) else int(value)

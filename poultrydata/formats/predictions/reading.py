@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,11 +29,12 @@ ModelClasses = Sequence[str] | StrPath  # Names, "hen,egg", a data.yaml or a lis
 
 _KINDS = "Give a COCO results file (.json), or a folder of YOLO text with scores."
 _NUMBER = re.compile(r"-?\d{1,18}")
+_FILES_AT_ONCE = 2  # Each takes twice its size in memory while it is read.
 _PICKLES = {".pkl", ".pickle", ".pth", ".pt"}
 
 
 def read_predictions(
-    source: Predictions,
+    source: Predictions | Results,
     truth: Dataset,
     *,
     split: str | None = None,
@@ -53,15 +55,26 @@ def read_predictions(
     names = None if classes is None else given_classes(classes).names
     if isinstance(source, Dataset):
         return _join(Results.of(source), truth, split, names, first_class)
-    path = _checked(source)
-    with _blaming(path):
-        results = read_results(path) or _read_labels(path, truth, split, names)
+    found = source if isinstance(source, Results) else _results_or_path(source)
+    with _blaming(found if isinstance(found, Path) else found.file):
+        results = _read_labels(found, truth, split, names) if isinstance(found, Path) else found
         return _join(results, truth, split, names, first_class)
+
+
+@contextmanager
+def read_ahead(sources: Iterable[Predictions]) -> Iterator[Iterator[Predictions | Results]]:
+    """The sources for `read_predictions`, with results files being read while the truth loads."""
+    pool = ThreadPoolExecutor(_FILES_AT_ONCE)
+    try:
+        yield pool.map(lambda s: s if isinstance(s, Dataset) else _results_or_path(s), sources)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def read_together(sources: Sequence[Predictions]) -> list[Dataset]:
     """Several models' predictions without a truth, keyed alike so that they can be fused."""
-    results = [None if isinstance(s, Dataset) else read_results(_checked(s)) for s in sources]
+    with read_ahead(sources) as opened:
+        results = [one if isinstance(one, Results) else None for one in opened]
     filled = [one for one in results if one is not None and len(one.boxes)]
     by_file = all(one.file_names for one in filled) or any(one is None for one in results)
     by_class = all(one.category_names for one in filled) or any(one is None for one in results)
@@ -81,7 +94,7 @@ def write_predictions(dataset: Dataset, path: StrPath) -> None:
     write_whole(path, encode_results(dataset))
 
 
-def _checked(source: StrPath) -> Path:
+def _results_or_path(source: StrPath) -> Results | Path:
     path = Path(source)
     if path.suffix.lower() in _PICKLES:
         raise InputError(
@@ -90,15 +103,15 @@ def _checked(source: StrPath) -> Path:
             fix="Give the COCO results instead: MMDetection's *.bbox.json, Detectron2's "
             "coco_instances_results.json or Ultralytics' predictions.json.",
         )
-    return path
+    return read_results(path) or path
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _blaming(path: Path | None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if not error.file or (path.is_dir() and (path / error.file).is_file()):
+        if path and (not error.file or (path.is_dir() and (path / error.file).is_file())):
             error.file = str(path / (error.file or ""))
         raise
 
@@ -157,7 +170,7 @@ def _join(
         )
     rows, by_id = join_images(results.image_ids, results.file_names, boxes, truth, split)
     boxes = boxes.replace(image=rows[boxes.image])
-    if results.from_json:
+    if results.file:
         _refuse_other_layouts(boxes, truth)
     class_ids, remark = _join_classes(results, boxes, truth, by_id, names, first)
     if class_ids != tuple(range(len(class_ids))):
