@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import importlib
 import io
 import json
@@ -96,6 +98,10 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. Exit status: 0 done, 1 a check failed, 2 bad input or usage."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        # Looking for cycles among the objects that imports make is a third of start-up.
+        gc.set_threshold(100_000, 20, 20)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Consoles that lack some letters.
     try:

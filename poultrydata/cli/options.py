@@ -37,6 +37,14 @@ def comma_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
+def number_list(text: str, flag: str) -> list[float]:
+    """The numbers of `2,1,0.5`."""
+    try:
+        return [float(item) for item in comma_list(text)]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers such as 2,1, not {text!r}.") from None
+
+
 def assignments(given: list[str] | None, flag: str = "--set") -> dict[str, str]:
     """The values of a repeated `NAME=VALUE` option."""
     values = {}

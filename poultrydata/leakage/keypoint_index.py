@@ -183,7 +183,8 @@ def _vote(
                 tally[picture, turn] = 0
             has_votes[picture] = False
             if sets[picture] != sets[row]:
-                _rank(picture, np.float32(most - chance / (2 * _TURNS)), found[query], votes[query])
+                vote = np.float32(most - chance / (2 * _TURNS))
+                _rank(int(picture), vote, found[query], votes[query])
 
 
 @kernel

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.parallel import parallel_map
+from poultrydata.core.spacing import evenly_spaced
 from poultrydata.core.summary import counted
 from poultrydata.formats import Inspection
 from poultrydata.media.images import Pixels, read_image, write_image
@@ -119,7 +120,7 @@ def _reach(wh: NDArray[np.float64]) -> float:
 def _outlines(axes: Axes, wh: NDArray[np.float64], class_id: NDArray[np.int64]) -> None:
     from matplotlib.collections import PolyCollection
 
-    rows = _evenly(len(wh), _MOST_OUTLINES)
+    rows = evenly_spaced(len(wh), _MOST_OUTLINES)
     corners = wh[rows, None] / 2 * [(-1, -1), (1, -1), (1, 1), (-1, 1)]
     colours = [PALETTE[i % len(PALETTE)] for i in class_id[rows]]
     shapes = PolyCollection(list(corners), facecolors="none", edgecolors=colours, alpha=0.3, lw=0.6)
@@ -142,10 +143,6 @@ def _density(axes: Axes, points: NDArray[np.float64], reach: float) -> None:
     axes.figure.colorbar(mesh, ax=axes, label="boxes", ticks=MaxNLocator(5, integer=True))
 
 
-def _evenly(count: int, most: int) -> NDArray[np.int64]:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
-
-
 def _tiles(dataset: Dataset, count: int) -> dict[int, Pixels]:
     """The fullest image, one of each class, and then images spread over the whole dataset."""
     present = np.flatnonzero(dataset.images["path"].ne(""))
@@ -155,7 +152,9 @@ def _tiles(dataset: Dataset, count: int) -> dict[int, Pixels]:
     of_each_class = seen.image[np.unique(seen.class_id, return_index=True)[1]][: count // 2]
     wanted = {present[dataset.box_counts[present].argmax()], *of_each_class}
     others = np.setdiff1d(present, list(wanted))
-    rows = sorted(map(int, {*wanted, *others[_evenly(len(others), max(count - len(wanted), 0))]}))
+    rows = sorted(
+        map(int, {*wanted, *others[evenly_spaced(len(others), max(count - len(wanted), 0))]})
+    )
 
     def draw(row: int) -> Pixels | None:
         try:

@@ -77,7 +77,10 @@ class Thinning(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
 
     def choose(self, times: NDArray[np.float64]) -> list[int]:
         """Places among frames with these ascending times, in seconds."""
-        import numpy as np  # Here, as a rebuild with nothing to do reads manifests without it.
+        # Here, as a rebuild with nothing to do reads manifests without NumPy.
+        import numpy as np
+
+        from poultrydata.core.spacing import evenly_spaced
 
         total = len(times)
         if self.every is not None:
@@ -86,4 +89,4 @@ class Thinning(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         wanted = self.count or max(1, round((self.fraction or 1) * total))
         if wanted == 1:
             return [(total - 1) // 2]
-        return np.rint(np.linspace(0, total - 1, min(wanted, total))).astype(int).tolist()
+        return evenly_spaced(total, wanted)
