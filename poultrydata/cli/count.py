@@ -118,6 +118,10 @@ def _preview(source: Path, out: Path, lines: list[str], zones: list[str]) -> _Pr
 
     if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError("a preview is a picture.", file=out, fix="End the name in .png or .jpg.")
+    if source.is_dir():  # Of footage, or a MOT sequence with its frames in img1.
+        inside = sorted([*source.glob("[!.]*"), *source.glob("img1/[!.]*")])
+        shown = (path for path in inside if is_video(path) or path.suffix.lower() in IMAGE_SUFFIXES)
+        source = next(shown, source)
     is_picture = source.suffix.lower() in IMAGE_SUFFIXES
     if not is_picture and not is_video(source):
         raise InputError("this has no picture to draw on.", file=source, fix="Add --video FILE.")

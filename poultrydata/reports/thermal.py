@@ -17,15 +17,19 @@ from poultrydata.media.images import Pixels, write_image
 from poultrydata.media.output import StrPath, output_folder
 from poultrydata.reports.drawing import draw_boxes
 from poultrydata.thermal.alignment import Alignment
+from poultrydata.thermal.defaults import PICTURES
 from poultrydata.thermal.files import ThermalImage, read_thermal
-from poultrydata.thermal.measuring.readings import CORNERS, Measurement
+from poultrydata.thermal.measuring.readings import (
+    CORNERS,
+    Measurement,
+    is_out_of_range,
+    is_withheld,
+)
 from poultrydata.thermal.names import without_suffix
 from poultrydata.thermal.rigs import read_photo
 from poultrydata.thermal.sampling import spread
 from poultrydata.thermal.warping import warp
 from poultrydata.thermal.writing import write_alignment
-
-PICTURES = 50
 
 _OVERLAY_SIDE, _READINGS_SIDE = 720, 1280
 _WHITE, _GREEN, _CYAN, _RED = (255, 255, 255), (60, 255, 90), (0, 230, 255), (255, 50, 50)
@@ -63,10 +67,11 @@ def save_measurement(
     inputs: Iterable[StrPath] = (),
 ) -> None:
     """Write the readings as CSV, and draw `pictures` images, first those with one out of range."""
-    dataset, read = measurement.dataset, measurement.readings.dropna(subset=["mean"])
+    dataset, read = measurement.dataset, measurement.readings
+    read = read[read["mean"].notna() | is_withheld(read)]
     files = dataset.images["file"].tolist()
     row_of = {file: row for row, file in enumerate(files)}
-    flagged = read["image"][read["flags"].str.contains("high|low")].unique()
+    flagged = read["image"][is_out_of_range(read)].unique()
     chosen = [flagged[i] for i in spread(len(flagged), pictures)]
     others = read["image"][~read["image"].isin(flagged)].unique()
     chosen += [others[i] for i in spread(len(others), pictures - len(chosen))]
@@ -120,10 +125,13 @@ def annotated(celsius: Pixels, readings: pd.DataFrame, statistic: str) -> Pixels
     picture = _coloured(celsius, low, high)
     picture = cv2.resize(picture, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
     corners = readings[list(CORNERS)].to_numpy() * zoom
-    colours = [_RED if out else _GREEN for out in readings["flags"].str.contains("high|low")]
+    colours = [_RED if is_out else _GREEN for is_out in is_out_of_range(readings)]
+    for row in np.flatnonzero(is_withheld(readings)):
+        colours[row] = _WHITE
     draw_boxes(picture, corners, colours)
     for (left, top, _, _), value, rgb in zip(corners, readings[statistic], colours, strict=True):
-        _write(picture, f"{value:.1f}", left, top - 5 if top > 24 else top + 22, rgb)
+        text = "?" if np.isnan(value) else f"{value:.1f}"
+        _write(picture, text, left + 2, top - 5 if top > 24 else top + 22, rgb)
     width = picture.shape[1]
     bar = _coloured(np.tile(np.linspace(low, high, width), (_BAR, 1)), low, high)
     for share in np.linspace(0.02, 0.9, 5):

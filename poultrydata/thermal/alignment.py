@@ -16,12 +16,12 @@ from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.core.parallel import parallel_map
 from poultrydata.core.progress import progress
 from poultrydata.core.summary import Summarised, Table, counted
-from poultrydata.thermal.calibration import Calibration, Floats, Size
+from poultrydata.formats.ledger import problem_tables
+from poultrydata.thermal.calibration import Calibration, Floats, Size, visible_share
 from poultrydata.thermal.checking import check_calibration
 from poultrydata.thermal.files import thermal_size
-from poultrydata.thermal.listing import problem_parts
 from poultrydata.thermal.pairing import Pairing, Source, open_images, pair
-from poultrydata.thermal.rigs import CalibrationSource, open_rig, require_flir, same_view
+from poultrydata.thermal.rigs import CalibrationSource, on_own_values, open_rig, require_flir
 
 CAMERAS = ("rgb", "thermal")
 OUTSIDE = "outside-view"
@@ -83,7 +83,7 @@ class Alignment(Summarised):
             f"{counts['clipped']:,} cut at the edge; {counts['outside']:,} outside the shared view."
         )
         boxes = boxes if counts["boxes"] else "They have no boxes to map."
-        return [f"{counted(counts['pairs'], 'pair')}. {boxes}", *problem_parts(self.problems)]
+        return [f"{counted(counts['pairs'], 'pair')}. {boxes}", *problem_tables(self.problems)]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -160,13 +160,6 @@ def align(
     return Alignment(sides["rgb"], sides["thermal"], labels_on, calibrations, visible, problems)
 
 
-def visible_share(whole: Floats, clipped: Floats) -> Floats:
-    """How much of each box is left after clipping: exactly 1 if all, and 0 if none."""
-    area, left = ((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1) for xyxy in (whole, clipped))
-    share = np.divide(left, area, out=np.zeros(len(area)), where=area > 0)
-    return np.where(share > 1 - 1e-9, 1.0, np.where(share < 1e-9, 0.0, share))
-
-
 def _both_sides(pairs: Dataset, calibrations: Sequence[Calibration]) -> dict[str, Dataset]:
     bare = pairs.replace(boxes=Boxes(), problems=())
     rgb: NDArray[np.int64] = np.array([each.rgb_size for each in calibrations])
@@ -184,10 +177,8 @@ def _on_thermal_values(labelled: Dataset, calibrations: Sequence[Calibration]) -
     xyxy, sizes = labelled.boxes.xyxy.copy(), labelled.sizes.tolist()
     for row in np.flatnonzero(labelled.box_counts).tolist():
         boxes = slice(*labelled.offsets[row : row + 2])
-        view = same_view(
-            labelled.images["path"][row], tuple(sizes[row]), calibrations[row].sizes[1]
-        )
-        xyxy[boxes] = view.to_thermal(xyxy[boxes])
+        path, size = labelled.images["path"][row], calibrations[row].sizes[1]
+        xyxy[boxes] = on_own_values(path, xyxy[boxes], sizes[row], size).clip(0, size * 2)
     return labelled.replace(boxes=labelled.boxes.replace(xyxy=xyxy))
 
 

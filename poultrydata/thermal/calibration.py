@@ -245,6 +245,13 @@ def same_shape(size: Size, other: Size) -> bool:
     return width > 0 and abs(height - width * other_height / other_width) <= 1
 
 
+def visible_share(whole: Floats, clipped: Floats) -> Floats:
+    """How much of each box is left after clipping: exactly 1 if all, and 0 if none."""
+    area, left = ((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1) for xyxy in (whole, clipped))
+    share = np.divide(left, area, out=np.zeros(len(area)), where=area > 0)
+    return np.where(share > 1 - 1e-9, 1.0, np.where(share < 1e-9, 0.0, share))
+
+
 def sizes_text(rgb_size: Size, thermal_size: Size) -> str:
     return "RGB {}×{} with thermal {}×{}".format(*rgb_size, *thermal_size)
 

@@ -17,15 +17,16 @@ from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.core.parallel import parallel_map
 from poultrydata.media.images import IMAGE_SUFFIXES, image_size
 from poultrydata.thermal import names
-from poultrydata.thermal.files import MATRIX_SUFFIXES, thermal_files
+from poultrydata.thermal.defaults import MAX_GAP_SECONDS
+from poultrydata.thermal.files import thermal_files
 from poultrydata.thermal.files.flir import open_flir
+from poultrydata.thermal.files.matrices import MATRIX_SUFFIXES, is_matrix
 
 StrPath = str | os.PathLike[str]
 Source = Dataset | StrPath
 Files = dict[str, str]  # From a file's name in its folder to its path.
 
 METHODS = ("name", "time")
-MAX_GAP_SECONDS = 0.5
 UNPAIRED_RGB, UNPAIRED_THERMAL = "unpaired-rgb", "unpaired-thermal"
 
 # Of two exports of one capture, the one more likely to hold temperatures is taken.
@@ -117,7 +118,14 @@ def open_images(source: Source) -> Dataset:
         return Dataset((), pd.DataFrame([row | {"labelled": False}]))
     from poultrydata.formats import load
 
-    return load(path)
+    try:
+        return load(path)
+    except InputError as error:
+        if not (error.file and is_matrix(Path(error.file))):
+            raise
+    # A text matrix with an image's name was taken for its YOLO labels.
+    dataset = load(path, skip_bad=True)
+    return dataset.replace(problems=[p for p in dataset.problems if not is_matrix(path / p.file)])
 
 
 def _paths(source: Source) -> Files:

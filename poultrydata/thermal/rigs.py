@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from poultrydata.core.errors import InputError
-from poultrydata.media.images import Pixels, read_image
-from poultrydata.thermal.calibration import Calibration, Size, load_calibration, same_shape
-from poultrydata.thermal.files.flir import FlirFile, open_flir
+from poultrydata.media.images import Pixels, read_header, read_image
+from poultrydata.thermal.calibration import Calibration, Floats, Size, load_calibration, same_shape
+from poultrydata.thermal.files.flir import FlirFile, is_jpeg, open_flir
 
 CalibrationSource = Calibration | str | os.PathLike[str]
 # Takes the path of a thermal file, the size of its RGB partner and its own.
@@ -72,18 +72,30 @@ def require_flir(path: str) -> FlirFile:
     return flir
 
 
-def same_view(path: str, labelled_size: Size, thermal_size: Size) -> Calibration:
-    """For boxes drawn on the picture of a thermal file, which may be its values enlarged."""
-    if min(labelled_size) < 1:
-        labelled_size = thermal_size
-    if not same_shape(labelled_size, thermal_size):
+def on_own_values(path: str, xyxy: Floats, labelled_size: Sequence[int], size: Size) -> Floats:
+    """Boxes that were drawn on a thermal file's picture, in the pixels of its values.
+
+    The picture may be the values enlarged. A FLIR file's may also be shown turned, as its EXIF tag
+    asks, while the values stay as the sensor lay.
+    """
+    orientation = read_header(path).orientation if is_jpeg(path) else 1
+    width, height = labelled_size
+    if orientation in {2, 3, 6, 7}:
+        xyxy = xyxy[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0)
+    if orientation in {3, 4, 7, 8}:
+        xyxy = xyxy[:, [0, 3, 2, 1]] * (1, -1, 1, -1) + (0, height, 0, height)
+    if orientation >= 5:
+        xyxy, width, height = xyxy[:, [1, 0, 3, 2]], height, width
+    if min(width, height) < 1:
+        return xyxy
+    if not same_shape((width, height), size):
         raise InputError(
             "its boxes were drawn on a picture of {}×{}, which is not its {}×{} thermal image "
-            "resized.".format(*labelled_size, *thermal_size),
+            "resized.".format(*labelled_size, *size),
             file=path,
             fix="Label the photos that `poultrydata thermal pair --out` takes out of FLIR files.",
         )
-    return _registered(path, labelled_size, thermal_size)
+    return xyxy * np.tile(np.divide(size, (width, height)), 2)
 
 
 def _registered(path: str, rgb_size: Size, thermal_size: Size) -> Calibration:
@@ -98,5 +110,6 @@ def _unknown(path: str, rgb_size: Size, thermal_size: Size) -> Calibration:
     raise InputError(
         "Two cameras never see quite the same view, so the boxes need a calibration.",
         fix="Make one with `poultrydata thermal calibrate`, and give it as --calibration FILE. "
-        "For pairs that are registered already, give --calibration registered.",
+        "For photos from FLIR files give --calibration flir, and for pairs that are registered "
+        "already --calibration registered.",
     )

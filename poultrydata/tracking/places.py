@@ -30,7 +30,7 @@ class Line:
     direction: str = ""
 
     def __post_init__(self) -> None:
-        if not 0 < math.hypot(self.x2 - self.x1, self.y2 - self.y1) < math.inf:
+        if not _are_pixels(self.points) or math.dist(*self.points) < 1e-6:
             raise InputError(f"A line needs two different points, not {self.points.tolist()}.")
         if self.direction not in ("", *self.directions):
             raise InputError(
@@ -80,11 +80,16 @@ class Zone:
 
     def __post_init__(self) -> None:
         flat = np.ravel(self.corners)
-        is_usable = len(flat) >= 4 and len(flat) % 2 == 0 and np.isfinite(flat).all()
+        is_usable = len(flat) >= 4 and len(flat) % 2 == 0 and _are_pixels(flat)
         if not is_usable or np.linalg.matrix_rank(self.points - self.points[0]) < 2:
             raise InputError(
                 f"{self.name or 'A zone'} needs two opposite corners, or three or more points.",
                 fix="Give them in pixels, as in feeder=100,80,260,200.",
+            )
+        if _crosses_itself(self.points):
+            raise InputError(
+                f"The outline of {self.name or 'a zone'} crosses itself.",
+                fix="Give its points in the order in which you would walk around it.",
             )
 
     @property
@@ -146,6 +151,19 @@ def check_in_picture(places: Iterable[Line | Zone], size: Sequence[int]) -> None
                 f"{place.name!r} lies outside the picture, which is {size[0]}x{size[1]}.",
                 fix="Give pixels from the top left, which `count VIDEO --preview` shows.",
             )
+
+
+def _are_pixels(values: Floats) -> bool:
+    return bool((np.abs(values) < 1e9).all())
+
+
+def _crosses_itself(points: Floats) -> bool:
+    """As the corners of a rectangle do when listed row by row, which leaves half of it out."""
+    sides = np.roll(points, -1, axis=0) - points
+    offsets = points - points[:, None]
+    turn = np.sign(sides[:, :1] * offsets[..., 1] - sides[:, 1:] * offsets[..., 0])
+    straddles = turn * np.roll(turn, -1, axis=1) < 0  # Side j has its ends either side of side i.
+    return bool((straddles & straddles.T).any())
 
 
 def _numbers(text: str) -> list[float]:

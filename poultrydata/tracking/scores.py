@@ -20,7 +20,7 @@ from poultrydata.media.output import StrPath
 from poultrydata.tracking import clock
 from poultrydata.tracking.assignment import UNMATCHED, assign
 from poultrydata.tracking.counting.crossings import find_crossings, matched_crossings
-from poultrydata.tracking.files.reading import read_tracks, require_ids
+from poultrydata.tracking.files.reading import in_sequence, read_tracks, require_ids
 from poultrydata.tracking.paths import Paths
 from poultrydata.tracking.places import Line, Places, check_in_picture, named
 from poultrydata.tracking.settings import CROSSING_TOLERANCE, CrossingRule
@@ -104,8 +104,7 @@ def read_truth(truth: Dataset | StrPath) -> Dataset:
     if isinstance(truth, Dataset) or Path(truth).suffix.lower() == ".csv":
         true = read_tracks(truth)
     else:
-        in_sequence = Path(truth, "gt", "gt.txt")
-        true = load(in_sequence if in_sequence.is_file() else truth, clip=False)
+        true = load(in_sequence(truth, "gt"), clip=False)
     if not len(true.boxes):
         file = None if isinstance(truth, Dataset) else truth
         raise InputError("the truth has no tracks.", file=file)

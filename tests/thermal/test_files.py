@@ -2,6 +2,9 @@ import cv2
 import flyr
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from poultrydata import InputError
 from poultrydata.media.images import write_image
@@ -28,15 +31,31 @@ EXPORTS = {
     "numbered": [",1,2,3,4,5,6,7,8", *(f"{n},{row}" for n, row in enumerate(ROWS, 1))],
     "numbered columns": ["0,1,2,3,4,5,6,7", *ROWS],
     "named columns": [",".join(f"C{n}" for n in range(8)), *ROWS],
+    "rows in quotes": [f'"{row}"' for row in ROWS],
+    "exponents": [" ".join(f"{value:+.18e}" for value in row) for row in SCENE],
+    "padded by a spreadsheet": ["Emissivity,0.95,,,,,,", ",,,,,,,", *ROWS, "Max,34.25,,,,,,"],
     "fahrenheit": ["Temperatures in °F", *text_of(SCENE * 1.8 + 32)],
 }
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_matrices_as_they_are_exported(tmp_path, name, encoding):
     (tmp_path / "a.csv").write_bytes("\r\n".join(EXPORTS[name]).encode(encoding))
     np.testing.assert_allclose(Radiometry().celsius(tmp_path / "a.csv"), SCENE, atol=0.01)
+
+
+@settings(max_examples=40)
+@given(
+    arrays(np.float64, (4, 5), elements=st.floats(-1e6, 1e6) | st.just(np.nan)),
+    st.sampled_from(["%.1f", "%.3f", "%9.4f", "%.18e", "%.25f"]),
+    st.sampled_from(",;\t "),
+)
+def test_numbers_are_read_as_numpy_reads_them(tmp_path_factory, values, form, separator):
+    path = tmp_path_factory.getbasetemp() / "numbers.csv"
+    np.savetxt(path, values, form, separator)
+    expected = np.loadtxt(path, np.float32, delimiter=separator.strip(" ") or None)
+    np.testing.assert_allclose(read_thermal(path).values, expected, rtol=2e-7, atol=1e-37)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +66,7 @@ def test_matrices_as_they_are_exported(tmp_path, name, encoding):
         ([*ROWS[:2], ROWS[2].replace("25.50", "hot"), *ROWS[3:]], "line 3: 'hot' is not"),
         ([*ROWS, "Frame 2", *ROWS], "one frame"),
         (text_of(SCENE, ",", ","), "both the pixels and their decimals"),
+        ([f"12:0{n},{row}" for n, row in enumerate(ROWS)], "line 1: '12:00' is not a number"),
         (["file,farm", "a.jpg,north"], "not a matrix"),
         ([], "not a matrix"),
     ],

@@ -6,11 +6,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageOps
 
 from poultrydata import Boxes, Dataset, InputError
 from poultrydata.core.overlap import overlapping_pairs
 from poultrydata.formats.predictions import write_predictions
-from poultrydata.thermal import calibrate, measure, write_thermal
+from poultrydata.thermal import calibrate, measure, read_thermal, write_thermal
 from poultrydata.thermal.measuring.statistics import box_statistics
 
 FRAME = np.random.default_rng(0).uniform(20, 40, (24, 32)).astype(np.float32)
@@ -96,7 +97,7 @@ def test_the_command_writes_tables_and_pictures(pen, tmp_path, cli):
     written = pd.read_csv(tmp_path / "out" / "readings.csv")
     assert len(printed) == (scores > 0.25).sum()
     for key in ("min", "mean", "max"):
-        assert [row[key] for row in printed] == pytest.approx(written[key].tolist(), abs=1e-3)
+        np.testing.assert_allclose(pd.DataFrame(printed)[key], written[key], atol=1e-3)
     assert written["flags"].str.contains("low", na=False).equals(written["p99"] < 39.8)
     assert len(list((tmp_path / "out" / "pictures").iterdir())) == 4
 
@@ -178,3 +179,43 @@ def test_references_that_cannot_be_right_are_refused(frames, tmp_path, text, mes
     (tmp_path / "r.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         measure(frames, references=tmp_path / "r.csv")
+
+
+def test_a_reference_for_a_box_without_a_reading_is_left_out(frames, tmp_path):
+    xyxy = frames.boxes.xyxy.copy()
+    xyxy[0] += 100
+    (tmp_path / "r.csv").write_text("image,reference\n" + rows_of(range(6), TRUE, form="f{},{}"))
+    moved = frames.replace(boxes=frames.boxes.replace(xyxy=xyxy))
+    result = measure(moved, references=tmp_path / "r.csv")
+    assert [(each.line, each.code) for each in result.problems] == [(2, "no-reading")]
+    assert result.correction.slope == pytest.approx(np.polyfit(MEASURED[1:], TRUE[1:], 1)[0])
+
+
+@pytest.mark.parametrize("note", ["meta.json", "notes.csv", "readme.txt"])
+def test_no_matrix_is_lost_beside_notes(tmp_path, note):
+    write_thermal(tmp_path / "a", FRAME)
+    np.savetxt(tmp_path / "a.txt", FRAME)
+    np.savetxt(tmp_path / "b.csv", FRAME, "%.3f", ",")
+    (tmp_path / note).write_text('{"pen": 1}')
+    readings = measure(tmp_path).readings
+    assert sorted(readings["image"]) == ["a.tiff", "a.txt", "b.csv"]
+    assert readings["max"].tolist() == pytest.approx([FRAME.max()] * 3, abs=1e-3)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_boxes_on_a_flir_file_that_a_viewer_turned(samples, tmp_path, orientation):
+    original = samples / "thermal-flir-reference" / "flying_fox_juvenile.jpg"
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data, tag = original.read_bytes(), exif.tobytes()
+    start = data.index(b"Exif\0\0") - 4
+    stop = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+    path = tmp_path / "a.jpg"
+    path.write_bytes(data[: start + 2] + (len(tag) + 2).to_bytes(2) + tag + data[stop:])
+    shown = Image.fromarray(read_thermal(original).values)
+    shown.info["exif"] = tag
+    shown = np.asarray(ImageOps.exif_transpose(shown))
+    size = {"width": shown.shape[1], "height": shown.shape[0]}
+    images = pd.DataFrame({"file": ["a.jpg"], "path": str(path), **size})
+    readings = measure(Dataset(("head",), images, Boxes([0], [[10, 30, 70, 50]], [0]))).readings
+    assert readings["mean"][0] == pytest.approx(shown[30:50, 10:70].mean())

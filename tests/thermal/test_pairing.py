@@ -91,3 +91,10 @@ def test_photos_come_out_of_flir_files(samples, tmp_path, cli):
     pairs = load(tmp_path / "pairs")
     assert pairs.sizes.tolist() == [[1080, 1440]]
     assert Path(pairs.images["thermal"][0]).read_bytes() == source.read_bytes()
+
+
+def test_a_text_matrix_beside_its_photo_is_no_label_file(tmp_path):
+    write_image(tmp_path / "hen.jpg", np.zeros((24, 32, 3), np.uint8))
+    np.savetxt(tmp_path / "hen.txt", np.full((24, 32), 30.5), "%.1f", "\t")
+    pairs = pair(tmp_path)
+    assert pairs.images["thermal"].tolist() == [str(tmp_path / "hen.txt")] and not pairs.problems

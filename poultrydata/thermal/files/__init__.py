@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,14 +14,10 @@ from poultrydata.core.errors import InputError
 from poultrydata.media.images import IMAGE_SUFFIXES, Pixels, image_size, read_image, write_image
 from poultrydata.thermal.calibration import Size
 from poultrydata.thermal.files.flir import open_flir
-from poultrydata.thermal.files.matrices import read_matrix
+from poultrydata.thermal.files.matrices import MATRIX_SUFFIXES, is_matrix, read_matrix
 from poultrydata.thermal.units import UNITS
 
-MATRIX_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 THERMAL_SUFFIXES = IMAGE_SUFFIXES | MATRIX_SUFFIXES | {".pgm"}
-
-# Label files end in .txt too, but their lines are short or start with a class number.
-_TEXT_MATRIX = re.compile(rb"(?m)^(?!\d+ )(?:-?\d[\d.]*[ \t,;]+){15}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +56,8 @@ def read_thermal(
         values, unit = read_matrix(path)
         # Converted here, since a TIFF that is written from these values cannot name its unit.
         degree, zero = UNITS[unit or "celsius"]
-        return ThermalImage(values * degree + zero, "matrix", unit and "celsius")
+        celsius = values * degree + zero if zero else np.ascontiguousarray(values)
+        return ThermalImage(celsius, "matrix", unit and "celsius")
     if (flir := open_flir(path)) is not None:
         return ThermalImage(
             flir.celsius(emissivity=emissivity, distance=distance), "flir", "celsius"
@@ -134,7 +130,4 @@ def _could_be_thermal(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix not in THERMAL_SUFFIXES or path.name.startswith(".") or path.name == "samples.csv":
         return False
-    if suffix != ".txt":
-        return True
-    with path.open("rb") as file:
-        return bool(_TEXT_MATRIX.search(file.read(8192).replace(b"\0", b"")))
+    return suffix != ".txt" or is_matrix(path)

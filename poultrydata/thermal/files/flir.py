@@ -127,9 +127,13 @@ class FlirFile:
         return pixels
 
 
+def is_jpeg(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith((".jpg", ".jpeg"))
+
+
 def open_flir(path: str | os.PathLike[str]) -> FlirFile | None:
     """The radiometric data of a JPEG, or None if the file has none."""
-    if Path(path).suffix.lower() not in {".jpg", ".jpeg"}:
+    if not is_jpeg(path):
         return None
     try:
         with open_image(path) as picture:

@@ -14,13 +14,13 @@ from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.parallel import parallel_map
 from poultrydata.core.progress import progress
 from poultrydata.core.summary import Summarised, Table
+from poultrydata.formats.ledger import problem_tables
 from poultrydata.media.output import output_file
 from poultrydata.thermal.alignment import align
 from poultrydata.thermal.calibration import CONSTANTS, Calibration, Size, same_shape, sizes_text
 from poultrydata.thermal.files import read_thermal, thermal_size
 from poultrydata.thermal.fitting.marks import Marks, drawn_views, matched_boxes, read_marks
 from poultrydata.thermal.fitting.regression import fit_marks
-from poultrydata.thermal.listing import problem_parts
 from poultrydata.thermal.pairing import Pairing, Source, StrPath, open_images, pair
 from poultrydata.thermal.registration import MIN_PAIRS, register
 from poultrydata.thermal.registration.edges import Views
@@ -54,7 +54,7 @@ class Fit(Summarised):
             Table("Tx = kx·x + bx, Ty = ky·y + by, Tw = kw·w, Th = kh·h", CONSTANTS, [constants]),
             f"Fitted to {self.used:,} of {self.tried:,} {what}. The error on those left out in "
             f"turn is {found.error_px:.2f} thermal pixels.",
-            *problem_parts(self.problems),
+            *problem_tables(self.problems),
         ]
 
     def as_json(self) -> dict[str, Any]:

@@ -11,25 +11,19 @@ import pandas as pd
 
 from poultrydata.core.boxes import NO_TRACK, Boxes
 from poultrydata.core.dataset import Dataset
-from poultrydata.core.errors import InputError, Problem, suggest
-from poultrydata.core.parallel import parallel_map
-from poultrydata.core.progress import progress
-from poultrydata.thermal.alignment import visible_share
-from poultrydata.thermal.calibration import Floats
+from poultrydata.core.errors import InputError, suggest
+from poultrydata.thermal.defaults import MIN_SCORE, STATISTIC
 from poultrydata.thermal.measuring.correction import Correction, References
-from poultrydata.thermal.measuring.readings import CORNERS, STATISTICS, Measurement
-from poultrydata.thermal.measuring.statistics import box_statistics
+from poultrydata.thermal.measuring.frames import COLUMNS, read_frames
+from poultrydata.thermal.measuring.occlusion import is_cold_for_its_class
+from poultrydata.thermal.measuring.readings import STATISTICS, Measurement
 from poultrydata.thermal.measuring.subjects import open_subjects, with_boxes
 from poultrydata.thermal.pairing import Pairing, Source, StrPath, pair
 from poultrydata.thermal.radiometry import Radiometry
-from poultrydata.thermal.rigs import CalibrationSource, Rig, open_rig, same_view
+from poultrydata.thermal.rigs import CalibrationSource, open_rig
 
-MIN_SCORE = 0.25
 FEW_PIXELS = 9  # In a smaller box no pixel is clear of the edge.
 EXTRAPOLATION = 2.0  # °C beyond the reference readings.
-
-_COLUMNS = (*STATISTICS, "pixels", *CORNERS, "visible")
-_BATCH = 8  # Files to a task, as a small one is read faster than a task is handed over.
 
 
 def measure(
@@ -46,7 +40,8 @@ def measure(
     distance: float | None = None,
     references: StrPath | None = None,
     normal: tuple[float, float] | None = None,
-    statistic: str = "p99",
+    statistic: str = STATISTIC,
+    all_pixels: bool = False,
     workers: int | None = None,
     **pairing: Unpack[Pairing],
 ) -> Measurement:
@@ -64,6 +59,8 @@ def measure(
         normal: Lowest and highest °C; a `statistic` outside is flagged `low` or `high`.
         statistic: min, mean, max, p95 or p99. No single hot pixel can move a percentile, and
             p99 finds the head even in a box around the whole bird.
+        all_pixels: For boxes that are regions and not birds: read every pixel of each. Otherwise
+            pixels in two boxes count for neither, and a head that is not in sight gets no figure.
     """
     if statistic not in STATISTICS:
         raise InputError(
@@ -92,72 +89,25 @@ def measure(
         from poultrydata.thermal.checking import check_calibration
 
         misfits = check_calibration(dataset.select(~is_own_partner), rig, calibration)
-    values, was_read, problems = _read(dataset, rig, radiometry, whole_frames, workers)
-
     readings = _describe(dataset, whole_frames)
-    readings[list(_COLUMNS)] = values
-    readings["pixels"] = readings["pixels"].fillna(0).astype(np.int64)
+    pixels, problems = read_frames(dataset, rig, radiometry, whole_frames, all_pixels, workers)
+    readings[COLUMNS] = pixels[COLUMNS]
+    readings.loc[pixels["overlapped"], list(STATISTICS)] = np.nan
+    pixels["hidden"] &= is_cold_for_its_class(readings)
+    readings.loc[pixels["hidden"], list(STATISTICS)] = np.nan
+
     correction = None if known is None else known.fit(readings, statistic)
-    measured = readings[statistic].to_numpy(copy=True)
+    measured = readings[statistic].copy()
     if correction is not None:
         readings[list(STATISTICS)] = correction(readings[list(STATISTICS)].to_numpy())
         readings[f"uncorrected_{statistic}"] = measured
         problems += correction.problems
-    flags = _flags(readings.pop("visible"), readings, measured, statistic, normal, correction)
+    flags = _flags(pixels, readings[statistic], normal, measured, correction)
     readings.insert(list(readings.columns).index("pixels") + 1, "flags", flags)
     if whole_frames:
-        readings = readings[was_read].reset_index(drop=True)
+        readings = readings[pixels["visible"].notna()].reset_index(drop=True)
     found = (*misfits, *dataset.problems, *problems)
     return Measurement(readings, statistic, dataset, radiometry, correction, found)
-
-
-def _read(
-    dataset: Dataset, rig: Rig, radiometry: Radiometry, whole_frames: bool, workers: int | None
-) -> tuple[Floats, np.ndarray, list[Problem]]:
-    """`_COLUMNS` for each reading, which images could be read, and why the others could not."""
-    files, paths, partners = (dataset.images[n].tolist() for n in ("file", "path", "thermal"))
-    sizes = dataset.sizes.tolist()
-    offsets = np.arange(len(dataset) + 1) if whole_frames else dataset.offsets
-    statistics, mapped = np.full((offsets[-1], 6), np.nan), np.full((offsets[-1], 4), np.nan)
-    limits = mapped.copy()
-
-    def read(row: int) -> InputError | None:
-        try:
-            celsius = radiometry.celsius(partners[row])
-        except InputError as error:
-            return _detached(error)
-        size, span = (celsius.shape[1], celsius.shape[0]), slice(offsets[row], offsets[row + 1])
-        if whole_frames:
-            mapped[span] = 0, 0, *size
-        else:
-            view = same_view if paths[row] == partners[row] else rig
-            calibration = view(partners[row], tuple(sizes[row]), size)
-            mapped[span] = calibration.to_thermal(dataset.boxes.xyxy[span], clip=False)
-        statistics[span], limits[span] = box_statistics(celsius, mapped[span]), size * 2
-        return None
-
-    rows = [row for row in np.flatnonzero(np.diff(offsets)).tolist() if partners[row]]
-    batches = [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
-    results = parallel_map(lambda batch: list(map(read, batch)), batches, workers=workers)
-    each = progress((error for batch in results for error in batch), "Measuring", len(rows))
-    errors = {row: error for row, error in zip(rows, each, strict=True) if error}
-    if rows and len(errors) == len(rows):
-        raise errors[rows[0]]
-    if not rows and len(dataset.boxes):
-        raise InputError("No image that has boxes has a thermal file.", fix="Check the folders.")
-    was_read = np.zeros(len(dataset), dtype=bool)
-    was_read[[row for row in rows if row not in errors]] = True
-    problems = [
-        Problem(files[r], e.line, "unreadable", f"{e.cause} {e.fix}") for r, e in errors.items()
-    ]
-    clipped = mapped.clip(0, limits)
-    visible = np.where(np.isnan(limits[:, 0]), np.nan, visible_share(mapped, clipped))
-    return np.column_stack([statistics, clipped, visible]), was_read, problems
-
-
-def _detached(error: InputError) -> InputError:
-    """The error without its traceback, which would keep the file's pixels in memory."""
-    return InputError(error.cause, fix=error.fix, file=error.file, line=error.line)
 
 
 def _describe(dataset: Dataset, whole_frames: bool) -> pd.DataFrame:
@@ -185,24 +135,26 @@ def _describe(dataset: Dataset, whole_frames: bool) -> pd.DataFrame:
 
 
 def _flags(
-    visible: pd.Series[float],
-    readings: pd.DataFrame,
-    measured: Floats,
-    statistic: str,
+    pixels: pd.DataFrame,
+    celsius: pd.Series[float],
     normal: tuple[float, float] | None,
+    uncorrected: pd.Series[float],
     correction: Correction | None,
 ) -> pd.Series[str]:
     low, high = normal or (-np.inf, np.inf)
     coolest, warmest = correction.span if correction else (-np.inf, np.inf)
-    pixels = readings["pixels"]
+    count, visible = pixels["pixels"], pixels["visible"]
+    beyond = np.maximum(coolest - uncorrected, uncorrected - warmest)
     conditions = {
-        "low": readings[statistic] < low,
-        "high": readings[statistic] > high,
-        "no-data": (pixels == 0) & (visible != 0),
+        "low": celsius < low,
+        "high": celsius > high,
+        "overlapped": pixels["overlapped"],
+        "hidden": pixels["hidden"],
+        "no-data": (count == 0) & (visible != 0) & ~pixels["overlapped"],
         "outside-view": visible == 0,
         "partly-outside": (visible > 0) & (visible < 1),
-        "few-pixels": (pixels > 0) & (pixels < FEW_PIXELS),
-        "extrapolated": (measured < coolest - EXTRAPOLATION) | (measured > warmest + EXTRAPOLATION),
+        "few-pixels": (count < FEW_PIXELS) & celsius.notna(),
+        "extrapolated": beyond > EXTRAPOLATION,
     }
     codes = sum(np.asarray(holds) << bit for bit, holds in enumerate(conditions.values()))
     texts = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,11 +94,11 @@ class References:
                 line=int(lines[far[0]]),
                 fix=_UNIT_FIX,
             )
+        has_reading = ~np.isnan(measured)
+        problems = self._left_out(lines[~has_reading], "no-reading", "its box has no reading")
+        measured, true, lines = measured[has_reading], true[has_reading], lines[has_reading]
         kept = _without_outliers(measured, true)
-        problems = tuple(
-            Problem(str(self.path), int(line), "outlier", "far from the others' line, so left out.")
-            for line in lines[~kept]
-        )
+        problems += self._left_out(lines[~kept], "outlier", "far from the others' line")
         measured, true = measured[kept], true[kept]
         if len(true) < 2 or np.ptp(measured) < 0.1:
             raise InputError(
@@ -122,6 +123,9 @@ class References:
         before = float(np.abs(true - measured).mean())
         return Correction(float(slope), float(intercept), len(true), span, error, before, problems)
 
+    def _left_out(self, lines: Iterable[int], code: str, cause: str) -> tuple[Problem, ...]:
+        return tuple(Problem(str(self.path), int(n), code, f"{cause}, so left out.") for n in lines)
+
     def _looked_up(self, readings: pd.DataFrame, statistic: str) -> Floats:
         rows_of: dict[str, list[int]] = {}
         for row, file in enumerate(readings["image"]):
@@ -139,10 +143,10 @@ class References:
             found = readings.iloc[rows_of.get(name.replace("\\", "/").casefold(), [])]
             for key, wanted in picks.items():
                 found = found[found[key].eq(wanted[index]).fillna(False)]
-            if len(found) != 1 or found[statistic].isna().any():
+            if len(found) != 1:
                 fix = "Say which in a column `box` (from 1) or `track`, or give the whole path."
                 raise InputError(
-                    f"{name!r} has {found[statistic].count()} readings that this row could mean.",
+                    f"{name!r} has {len(found)} readings that this row could mean.",
                     file=self.path,
                     line=int(str(line)),
                     fix=fix if len(found) > 1 else suggest(name, readings["image"].unique()[:50]),

@@ -12,8 +12,8 @@ import pandas as pd
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import Problem
 from poultrydata.core.summary import Summarised, Table, counted
+from poultrydata.formats.ledger import problem_tables
 from poultrydata.media.tables import write_table
-from poultrydata.thermal.listing import problem_parts
 from poultrydata.thermal.measuring.correction import Correction
 from poultrydata.thermal.radiometry import Radiometry
 
@@ -30,7 +30,7 @@ class Measurement(Summarised):
     Attributes:
         readings: A row for each box, or for each frame if there are no boxes: `image`, `box`
             (from 1 in its image), `class`, `track`, `min`, `mean`, `max`, `p95`, `p99`,
-            `pixels`, `flags`, and the box in thermal pixels. A box that could not be read has NaN.
+            `pixels`, `flags`, and the box in thermal pixels. Its flags say why a box has NaN.
         statistic: The one that the range, the references and `tracks` are about.
         dataset: The images that were measured, with `thermal` naming the file that was read.
     """
@@ -69,8 +69,7 @@ class Measurement(Summarised):
         readings, images = self.readings, self.readings["image"].nunique()
         columns = ["image", *(["box", "class"] if readings["box"].notna().any() else [])]
         # Out-of-range readings first, since only the top of a long table is shown.
-        is_usual = ~readings["flags"].str.contains("high|low")
-        ordered = readings.iloc[is_usual.argsort(kind="stable")]
+        ordered = readings.iloc[(~is_out_of_range(readings)).argsort(kind="stable")]
         parts: list[Table | str] = [
             f"{counted(int(readings['mean'].count()), 'reading')} in {counted(images, 'image')}.",
             _table("°C", ordered[[*columns, *STATISTICS, "flags"]]),
@@ -81,7 +80,12 @@ class Measurement(Summarised):
             parts.append(str(self.correction))
         if flags := self.flag_counts():
             parts.append(f"Flags: {', '.join(f'{n:,} {flag}' for flag, n in flags.items())}.")
-        return [*parts, *problem_parts(self.problems)]
+        if withheld := int(is_withheld(readings).sum()):
+            parts.append(
+                f"No figure is given for {counted(withheld, 'box', 'boxes')} whose head is hidden, "
+                "or lies in another bird's box too. --all-pixels reads them regardless."
+            )
+        return [*parts, *problem_tables(self.problems)]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -92,6 +96,15 @@ class Measurement(Summarised):
             "correction": self.correction and self.correction.as_json(),
             "problems": [problem.as_json() for problem in self.problems],
         }
+
+
+def is_out_of_range(readings: pd.DataFrame) -> pd.Series[bool]:
+    return readings["flags"].str.contains("high|low")
+
+
+def is_withheld(readings: pd.DataFrame) -> pd.Series[bool]:
+    """The boxes that have pixels, and no figure that is surely their own bird's."""
+    return readings["flags"].str.contains("overlapped|hidden")
 
 
 def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:

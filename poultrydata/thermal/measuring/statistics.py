@@ -3,45 +3,84 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from poultrydata.core.kernels import frozen, kernel
+from poultrydata.core.overlap import Floats, Rows
 from poultrydata.media.images import Pixels
-from poultrydata.thermal.calibration import Floats
+
+UPPER, PIXELS = 4, 5  # The columns of the second percentile and of the count.
 
 
-def box_statistics(celsius: Pixels, xyxy: Floats) -> Floats:
+class Holes(NamedTuple):
+    """Rectangles to leave out: the row of the box that each is cut from, ascending, and corners."""
+
+    box: Rows
+    xyxy: Floats
+
+
+_NO_HOLES = Holes(np.empty(0, np.int64), np.empty((0, 4)))
+
+
+def box_statistics(
+    celsius: Pixels, xyxy: Floats, holes: Holes = _NO_HOLES, percents: tuple[int, int] = (95, 99)
+) -> Floats:
     """(n, 6) min, mean, max, two percentiles and the number of the pixels centred in each box.
 
-    NaN pixels are left out. The 95th and the 99th percentile are measured values, each the lower
-    of two, so never the hottest of several.
+    NaN pixels are left out. A percentile is a measured value, the lower of two, so never the
+    hottest of several.
     """
     rows = np.full((len(xyxy), 6), np.nan)
     values, spare = np.empty((2, celsius.size), np.float32)
-    _fill(frozen(celsius, np.float32), frozen(xyxy, np.float64), values, spare, rows)
+    cuts = frozen(holes.box, np.int64), frozen(holes.xyxy, np.float64)
+    pixels, corners = frozen(celsius, np.float32), frozen(xyxy, np.float64)
+    _fill(pixels, corners, *cuts, percents, values, spare, rows)
     return rows
 
 
 @kernel
-def _fill(celsius: Pixels, xyxy: Floats, values: Pixels, spare: Pixels, rows: Floats) -> None:
+def _fill(
+    celsius: Pixels,
+    xyxy: Floats,
+    holed: Rows,
+    holes: Floats,
+    percents: tuple[int, int],
+    values: Pixels,
+    spare: Pixels,
+    rows: Floats,
+) -> None:
+    (height, width), hole = celsius.shape, 0
     for box in range(len(xyxy)):
-        left, right = _span(xyxy[box, 0], xyxy[box, 2], celsius.shape[1])
-        top, bottom = _span(xyxy[box, 1], xyxy[box, 3], celsius.shape[0])
+        left, right = _span(xyxy[box, 0], xyxy[box, 2], width)
+        top, bottom = _span(xyxy[box, 1], xyxy[box, 3], height)
+        area = (bottom - top) * (right - left)
+        patch = spare[:area].reshape(bottom - top, right - left)
+        for y in range(top, bottom):
+            for x, value in enumerate(celsius[y, left:right]):
+                patch[y - top, x] = value
+        while hole < len(holed) and holed[hole] == box:
+            x0, x1 = _span(holes[hole, 0], holes[hole, 2], width)
+            y0, y1 = _span(holes[hole, 1], holes[hole, 3], height)
+            for y in range(max(y0, top), min(y1, bottom)):
+                for x in range(max(x0, left), min(x1, right)):
+                    patch[y - top, x - left] = np.nan
+            hole += 1
         count, total = 0, 0.0
         lowest, highest = np.float32(np.inf), np.float32(-np.inf)
-        for y in range(top, bottom):
-            for value in celsius[y, left:right]:
-                if value == value:
-                    values[count] = spare[count] = value
-                    count += 1
-                    total += value
-                    lowest, highest = min(lowest, value), max(highest, value)
-        rows[box, 5] = count
+        for value in spare[:area]:
+            if value == value:
+                values[count] = spare[count] = value
+                count += 1
+                total += value
+                lowest, highest = min(lowest, value), max(highest, value)
+        rows[box, PIXELS] = count
         if count:
             rows[box, 0], rows[box, 1], rows[box, 2] = lowest, total / count, highest
-            rows[box, 3] = _ranked(values, count, 95 * (count - 1) // 100)
-            rows[box, 4] = _ranked(spare, count, 99 * (count - 1) // 100)
+            lower, upper = percents[0] * (count - 1) // 100, percents[1] * (count - 1) // 100
+            rows[box, 3] = _ranked(values, count, lower)
+            rows[box, UPPER] = rows[box, 3] if upper == lower else _ranked(spare, count, upper)
 
 
 @kernel

@@ -10,19 +10,30 @@ import pandas as pd
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.thermal.files import THERMAL_SUFFIXES, thermal_files
+from poultrydata.thermal.files.matrices import MATRIX_SUFFIXES, is_matrix
 from poultrydata.thermal.pairing import Source, open_images, pair
-
-_LABEL_SUFFIXES = (".xml", ".json", ".txt", "samples.csv")
 
 
 def open_subjects(source: Source, may_be_bare: bool) -> Dataset:
     """The images to report on. Each one's `thermal` is its partner, or else its own path."""
-    if may_be_bare and (bare := _bare_thermal_files(source)) is not None:
-        return bare
+    files: dict[str, Path] = {}
+    if may_be_bare and not isinstance(source, Dataset) and not _is_label_file(Path(source)):
+        files = thermal_files(Path(source))
+        if not _may_hold_labels(Path(source), files):
+            if not files:
+                raise InputError(
+                    "there are no thermal files here.", file=source, fix="Check the path."
+                )
+            return _unlabelled(files)
     dataset = open_images(source)
     if (dataset.images["thermal"] != "").any():
         return pair(dataset)
-    return dataset.with_columns(thermal=dataset.images["path"])
+    dataset = dataset.with_columns(thermal=dataset.images["path"])
+    if len(dataset.boxes):
+        return dataset
+    # Matrices are no images, so `load` passed them over.
+    matrices = {name: path for name, path in files.items() if is_matrix(path)}
+    return Dataset.concatenate([dataset, _unlabelled(matrices)]) if matrices else dataset
 
 
 def with_boxes(dataset: Dataset, boxes: Source | None, min_score: float) -> Dataset:
@@ -34,25 +45,27 @@ def with_boxes(dataset: Dataset, boxes: Source | None, min_score: float) -> Data
     return dataset
 
 
-def _bare_thermal_files(source: Source) -> Dataset | None:
-    """The thermal files of a folder without labels, which may be of kinds that are no images."""
-    if isinstance(source, Dataset):
-        return None
-    path = Path(source)
-    if path.is_file() and (
-        path.suffix.lower() not in THERMAL_SUFFIXES or path.name == "samples.csv"
-    ):
-        return None
-    files = thermal_files(path)
-    matrices = {file.name for file in files.values() if file.suffix.lower() == ".txt"}
-    names = (name for _, _, names in os.walk(path) for name in names if not name.startswith("."))
-    others = {name for name in names if name.lower().endswith(_LABEL_SUFFIXES)} - matrices
-    stems = {file.stem for file in files.values()}
-    # Notes beside the files do not make them a labelled dataset.
-    if any(not name.lower().endswith(".txt") or name[:-4] in stems for name in others):
-        return None
-    if not files:
-        raise InputError("there are no thermal files here.", file=path, fix="Check the path.")
+def _is_label_file(path: Path) -> bool:
+    is_thermal = path.suffix.lower() in THERMAL_SUFFIXES and path.name != "samples.csv"
+    return path.is_file() and not is_thermal
+
+
+def _may_hold_labels(folder: Path, files: dict[str, Path]) -> bool:
+    """Notes beside thermal files do not make them a labelled dataset."""
+    pictures = {path.stem for path in files.values() if path.suffix.lower() not in MATRIX_SUFFIXES}
+    for home, _, names in os.walk(folder):
+        for path in (Path(home, name) for name in names if not name.startswith(".")):
+            suffix = path.suffix.lower()
+            is_label = suffix in {".xml", ".json"} or (
+                (suffix == ".csv" or (suffix == ".txt" and path.stem in pictures))
+                and not is_matrix(path)
+            )
+            if path.name == "samples.csv" or (is_label and (pictures or not files)):
+                return True
+    return False
+
+
+def _unlabelled(files: dict[str, Path]) -> Dataset:
     paths = list(map(str, files.values()))
     table = pd.DataFrame({"file": list(files), "path": paths, "thermal": paths, "labelled": False})
     return Dataset((), table)

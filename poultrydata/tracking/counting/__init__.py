@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 
@@ -19,7 +18,7 @@ from poultrydata.tracking.counting.crossings import Crossings, all_events
 from poultrydata.tracking.counting.footage import Footage
 from poultrydata.tracking.counting.occupancy import CLASS, Occupancy, by_zone
 from poultrydata.tracking.counting.results import Counts
-from poultrydata.tracking.files.reading import read_parts, require_ids
+from poultrydata.tracking.files.reading import in_sequence, read_parts, require_ids
 from poultrydata.tracking.paths import Paths, Roster, described
 from poultrydata.tracking.places import Line, Places, Zone, check_in_picture, named
 from poultrydata.tracking.settings import Alarms, CrossingRule
@@ -54,6 +53,7 @@ def count(
         pixels_per_metre: Also give distances in metres. It suits a camera that looks straight down.
     """
     clock.check_rate(fps)
+    tracks = tracks if isinstance(tracks, Dataset) else in_sequence(tracks, "gt")
     alarms = Alarms(dead_after, inactive_after)
     if pixels_per_metre is not None and not 0 < pixels_per_metre < math.inf:
         raise InputError(f"pixels-per-metre must be above 0, not {pixels_per_metre}.")
@@ -82,12 +82,8 @@ def count(
         bird = roster.admit(paths)
         for gatherer in gatherers:
             gatherer.add(paths, bird)
-    birds, frames, runs, waypoints = (
-        roster.table(),
-        occupancy.frames(),
-        bouts.table(),
-        steps.table(),
-    )
+    birds, frames = roster.table(), occupancy.frames()
+    runs, waypoints = bouts.table(), steps.table()
     require_ids(len(birds) > 0 or not has_boxes, tracks)
 
     dead = _called("dead", classes) if dead_class is None else [dead_class]
@@ -118,7 +114,7 @@ def count(
         classes=classes,
         places=(*segments, *areas),
         sizes=sizes,
-        source=tracks if isinstance(tracks, Dataset) else Path(tracks),
+        source=tracks,
         footage=footage.used,
         problems=tuple(problems),
     )

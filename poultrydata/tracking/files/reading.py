@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from poultrydata.tracking import clock
 from poultrydata.tracking.files import csv_table, streaming
 
 _FRAMES_AT_A_TIME = 500
+_ABOUT_IMAGES = {"no-images", "missing-image"}  # Boxes are tracked and counted without them.
 
 
 def is_video(source: Dataset | StrPath) -> bool:
@@ -42,13 +44,15 @@ def read_parts(source: Dataset | StrPath, description: str) -> Iterator[Dataset]
     elif parts := streaming.stream(path := _own_file(source), description):
         return parts
     else:
-        whole = _edited_table(path) if csv_table.is_table(path) else read_tracks(path)
+        whole = _edited_table(path) if csv_table.is_table(path) else _labels(path)
     if not len(whole):
         file = None if isinstance(source, Dataset) else source
         raise InputError("this holds no frames.", file=file, fix="Check that the detector ran.")
-    if whole.boxes.difficult is not None and whole.boxes.track_id is not None:
-        whole = whole.replace(boxes=whole.boxes[~whole.boxes.difficult])  # MOT's "not a target".
-    problems = [problem for problem in whole.problems if problem.code != "no-images"]
+    # MOT's flag for "not a target". A tracker that has no scores may write 0 on every row.
+    is_flagged = whole.boxes.filled("difficult")
+    if whole.boxes.track_id is not None and is_flagged.any() and not is_flagged.all():
+        whole = whole.replace(boxes=whole.boxes[~is_flagged])
+    problems = [problem for problem in whole.problems if problem.code not in _ABOUT_IMAGES]
     whole = clock.numbered(whole.replace(problems=problems))
     pieces = [
         piece
@@ -65,13 +69,18 @@ def require_ids(has_ids: bool, source: Dataset | StrPath) -> None:
         raise InputError("these boxes have no track ids.", file=file, fix="Run `track` on them.")
 
 
+def in_sequence(source: StrPath, role: Literal["gt", "det"]) -> Path:
+    """The true tracks or the detections of a MOT sequence's folder, or else `source` itself."""
+    own = Path(source, role, f"{role}.txt")
+    return own if own.is_file() else Path(source)
+
+
 def _own_file(source: StrPath) -> Path:
     path = Path(source)
     if is_video(path) and path.is_file():
         fix = "Track it first, as in `poultrydata track VIDEO --detector WEIGHTS --out tracks.csv`."
         raise InputError("a video has no boxes yet.", file=source, fix=fix)
-    # A MOT sequence holds its truth beside its detections.
-    return path / "det" / "det.txt" if (path / "det" / "det.txt").is_file() else path
+    return in_sequence(path, "det")
 
 
 def _labels(path: Path) -> Dataset:
