@@ -7,10 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from poultrydata.cli.options import AsJson, comma_list
+from poultrydata.cli.options import AsJson, comma_list, number_list
 from poultrydata.cli.printing import show
 from poultrydata.cli.tracking_options import Fps
-from poultrydata.core.errors import InputError
 from poultrydata.tracking.settings import Settings
 
 
@@ -78,10 +77,7 @@ def track(
     from poultrydata.tracking.files.writing import check_name
     from poultrydata.tracking.summary import TrackSummary
 
-    try:
-        shares = [float(weight) for weight in comma_list(weights)] or None
-    except ValueError:
-        raise InputError(f"--weights takes numbers such as 2,1, not {weights!r}.") from None
+    shares = number_list(weights, "--weights") or None
     check_name(out, len(find_videos([source])) if detector else 1)
     models = []
     if detector:

@@ -12,6 +12,7 @@ import pandas as pd
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.parallel import parallel_map
 from poultrydata.core.progress import progress
+from poultrydata.core.spacing import evenly_spaced
 from poultrydata.formats import unique_names
 from poultrydata.media.images import Pixels, write_image
 from poultrydata.media.output import StrPath, output_folder
@@ -27,7 +28,6 @@ from poultrydata.thermal.measuring.readings import (
 )
 from poultrydata.thermal.names import without_suffix
 from poultrydata.thermal.rigs import read_photo
-from poultrydata.thermal.sampling import spread
 from poultrydata.thermal.warping import warp
 from poultrydata.thermal.writing import write_alignment
 
@@ -54,7 +54,10 @@ def save_alignment(
     """
     with output_folder(out, "thermal align", [*inputs, *_homes(alignment.rgb, out)]) as folder:
         write_alignment(alignment, folder, formats, grid=grid, workers=workers)
-        files, rows = alignment.rgb.images["file"].tolist(), spread(len(alignment.rgb), pictures)
+        files, rows = (
+            alignment.rgb.images["file"].tolist(),
+            evenly_spaced(len(alignment.rgb), pictures),
+        )
         _draw_all(folder / "overlays", files, rows, lambda row: overlay(alignment, row), workers)
 
 
@@ -72,9 +75,9 @@ def save_measurement(
     files = dataset.images["file"].tolist()
     row_of = {file: row for row, file in enumerate(files)}
     flagged = read["image"][is_out_of_range(read)].unique()
-    chosen = [flagged[i] for i in spread(len(flagged), pictures)]
+    chosen = [flagged[i] for i in evenly_spaced(len(flagged), pictures)]
     others = read["image"][~read["image"].isin(flagged)].unique()
-    chosen += [others[i] for i in spread(len(others), pictures - len(chosen))]
+    chosen += [others[i] for i in evenly_spaced(len(others), pictures - len(chosen))]
     readings = dict(list(read[read["image"].isin(chosen)].groupby("image")))
 
     def draw(row: int) -> Pixels:

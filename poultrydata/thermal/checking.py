@@ -9,12 +9,12 @@ import numpy as np
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.parallel import parallel_map
+from poultrydata.core.spacing import evenly_spaced
 from poultrydata.thermal.calibration import OWN_CALIBRATION_FIX, PRESETS, Calibration
 from poultrydata.thermal.files import read_thermal
 from poultrydata.thermal.registration import MIN_PAIRS, VOTE_TOLERANCE, distance, register, votes
 from poultrydata.thermal.registration.edges import Views
 from poultrydata.thermal.rigs import CalibrationSource, Rig, read_photo
-from poultrydata.thermal.sampling import spread
 
 _CHECKED_PAIRS = 8
 _SIDE = 128
@@ -27,7 +27,7 @@ def check_calibration(pairs: Dataset, rig: Rig, source: CalibrationSource | None
     way, such as dark ones, count against neither.
     """
     images = pairs.images[(pairs.images["thermal"] != "") & (pairs.images["path"] != "")]
-    images = images.iloc[spread(len(images), _CHECKED_PAIRS)]
+    images = images.iloc[evenly_spaced(len(images), _CHECKED_PAIRS)]
     files, paths, partners = (images[name].tolist() for name in ("file", "path", "thermal"))
 
     def read(row: int) -> tuple[str, Views, Calibration] | None:

@@ -13,6 +13,7 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.parallel import parallel_map
 from poultrydata.core.progress import progress
+from poultrydata.core.spacing import evenly_spaced
 from poultrydata.core.summary import Summarised, Table
 from poultrydata.formats.ledger import problem_tables
 from poultrydata.media.output import output_file
@@ -25,7 +26,6 @@ from poultrydata.thermal.pairing import Pairing, Source, StrPath, open_images, p
 from poultrydata.thermal.registration import MIN_PAIRS, register
 from poultrydata.thermal.registration.edges import Views
 from poultrydata.thermal.rigs import read_photo, require_flir
-from poultrydata.thermal.sampling import spread
 
 MAX_PAIRS = 24  # More add time, and no accuracy.
 
@@ -170,7 +170,9 @@ def _from_labels(rgb: Source, thermal: Source | None, pairing: Pairing) -> Fit:
     if not labelled:
         raise InputError("No pair has boxes in both images.", fix="Label both, or drop --boxes.")
     sizes = _only_sizes([both.calibrations[row].sizes for row in labelled])
-    drawn = [drawn_views(photos, heats, labelled[i]) for i in spread(len(labelled), MAX_PAIRS)]
+    drawn = [
+        drawn_views(photos, heats, labelled[i]) for i in evenly_spaced(len(labelled), MAX_PAIRS)
+    ]
     marks = matched_boxes(photos, heats, register(drawn).calibration)
     found = _from_marks(marks, *sizes, "boxes")
     unpaired = [problem for problem in both.problems if problem.code.startswith("unpaired")]
@@ -193,7 +195,7 @@ def _from_marks(marks: Marks, rgb_size: Size, heat_size: Size, method: str) -> F
 
 def _sample(dataset: Dataset) -> Dataset:
     rows = np.flatnonzero(dataset.images["thermal"] != "")
-    return dataset.select(rows[spread(len(rows), MAX_PAIRS)])
+    return dataset.select(rows[evenly_spaced(len(rows), MAX_PAIRS)])
 
 
 def _sensor_sizes(rgb: Source, thermal: Source | None, pairing: Pairing) -> tuple[Size, Size]:

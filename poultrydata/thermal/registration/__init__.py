@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from poultrydata.core.errors import InputError
 from poultrydata.core.parallel import parallel_map
+from poultrydata.core.spacing import evenly_spaced
 from poultrydata.thermal.calibration import Calibration, Floats
 from poultrydata.thermal.registration.edges import FINEST, Views, grid_of, without_background
 from poultrydata.thermal.registration.matching import Matches
 from poultrydata.thermal.registration.search import candidates
-from poultrydata.thermal.sampling import spread
 
 MIN_PAIRS = 3
 MIN_LEAD = 1.5  # The winner's score over its best rival's. Unrelated pictures give about 1.1.
@@ -62,7 +62,7 @@ def register(pairs: Sequence[Views]) -> Registration:
         )
     refusals = []
     for attempt, side, stretch in _attempts(pairs):
-        searched = [attempt[row] for row in spread(len(pairs), _SEARCHED_PAIRS)]
+        searched = [attempt[row] for row in evenly_spaced(len(pairs), _SEARCHED_PAIRS)]
         winner, rivals, side = _contest(searched, side, stretch)
         if winner is not None:
             try:
