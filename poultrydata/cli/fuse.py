@@ -9,7 +9,7 @@ import typer
 
 from poultrydata.cli import reading
 from poultrydata.cli import scoring_options as shared
-from poultrydata.cli.options import AsJson, OutFile, Seed, comma_list
+from poultrydata.cli.options import AsJson, OutFile, Seed, comma_list, number_list
 from poultrydata.cli.printing import show
 from poultrydata.core.errors import InputError
 
@@ -69,7 +69,7 @@ def fuse(
 
     options = {
         "iou": iou,
-        "weights": None if weights is None else _numbers(weights),
+        "weights": None if weights is None else number_list(weights.replace(":", ","), "--weights"),
         "min_score": min_score,
         "score_rule": score_rule,
         "one_per_model": one_per_model or None,
@@ -122,10 +122,3 @@ def fuse(
         for problem in fused.problems:
             typer.echo(problem, err=True)
     show(result, as_json, out=out)
-
-
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(item) for item in comma_list(text.replace(":", ","))]
-    except ValueError:
-        raise InputError(f"--weights takes numbers such as 2,1, not {text!r}.") from None

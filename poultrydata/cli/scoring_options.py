@@ -14,7 +14,7 @@ PredictionFiles = Annotated[
     list[Path],
     typer.Argument(
         metavar="PREDICTIONS...",
-        help="For each model, a COCO results file or a folder of YOLO text with scores.",
+        help="For each model, a COCO results file, a CSV of boxes or a folder of text with scores.",
     ),
 ]
 Names = Annotated[

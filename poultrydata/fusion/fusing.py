@@ -24,6 +24,7 @@ from poultrydata.formats.predictions import (
 from poultrydata.fusion import methods
 from poultrydata.media.output import StrPath
 from poultrydata.scoring.selection import Models, load_truth, named
+from poultrydata.scoring.thresholds import in_per_cent
 
 METHODS = ("wbf", "nms", "soft-nms", "nmw")
 SCORE_RULES = ("avg", "max")
@@ -103,13 +104,13 @@ class Pool:
 def fuse(
     predictions: Models,
     *,
-    method: str = "wbf",
-    iou: float = 0.55,
+    method: str = Settings.method,
+    iou: float = Settings.iou,
     weights: Sequence[float] | None = None,
-    min_score: float = 0.0,
-    score_rule: str = "avg",
+    min_score: float = Settings.min_score,
+    score_rule: str = Settings.score_rule,
     one_per_model: bool = False,
-    sigma: float = 0.5,
+    sigma: float = Settings.sigma,
     keep_scores: bool = False,
     truth: Dataset | StrPath | None = None,
     split: str | None = None,
@@ -180,6 +181,11 @@ def pool(models: Sequence[Dataset]) -> Pool:
     score = boxes.filled("score")
     if not (np.isfinite(boxes.xyxy).all() and np.isfinite(score).all() and (score >= 0).all()):
         raise InputError("Fusion needs finite boxes, and scores of 0 or more.")
+    if len({in_per_cent(part.filled("score")) for part in parts if len(part)}) > 1:
+        raise InputError(
+            "Some models score in per cent and some from 0 to 1, so the first would decide alone.",
+            fix="Divide their scores by 100.",
+        )
     model = np.repeat(np.arange(len(models)), [len(part) for part in parts])
     limits = np.ascontiguousarray(np.where(frame.sizes > 0, frame.sizes, np.inf))
     xyxy, has_area = _clipped(boxes.xyxy, boxes.image, limits)

@@ -104,9 +104,10 @@ def about_settings(results: tuple[Result, ...]) -> Iterator[str]:
         )
     if untuned := [result for result in results if result.thresholds.source == "default"]:
         who = "" if len(untuned) == len(results) else " for " + ", ".join(r.name for r in untuned)
+        scores = " or ".join(dict.fromkeys(f"{r.thresholds.detection:g}" for r in untuned))
         yield (
             f"No validation predictions chose the thresholds{who}, so precision, recall, F1 and "
-            f"counts are at a score of {untuned[0].thresholds.detection}. AP needs no threshold."
+            f"counts are at a score of {scores}. AP needs no threshold."
         )
 
 

@@ -27,7 +27,7 @@ from poultrydata.scoring.selection import (
     named,
     select,
 )
-from poultrydata.scoring.thresholds import choose_thresholds
+from poultrydata.scoring.thresholds import choose_thresholds, default_threshold
 
 RESAMPLES = 1000
 MOST_RESAMPLES = 100_000
@@ -143,8 +143,9 @@ def score_selection(
     def score(name: str) -> Result:
         held = matched(selection.validation, name) if selection.validation else None
         copies = matched(selection.copies, name) if selection.copies else None
-        chosen = choose_thresholds(held, threshold)
-        return summarise(name, matched(selection.scored, name), chosen, resampling, copies)
+        scored = matched(selection.scored, name)
+        chosen = choose_thresholds(held, threshold, default_threshold(scored.score))
+        return summarise(name, scored, chosen, resampling, copies)
 
     names = list(selection.scored.predictions)
     results = tuple(progress(parallel_map(score, names), "Scoring", len(names)))

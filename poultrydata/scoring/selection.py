@@ -228,8 +228,22 @@ def _originals(part: Part, chosen: Mask) -> tuple[Mask, Mask, list[str]]:
 def _refuse_shared_images(truth: Dataset, scored: Mask, held: Dataset, in_held: Mask) -> None:
     column = "file" if truth is held else "path"
     shared = set(truth.images[column][scored]) & set(held.images[column][in_held]) - {""}
+    if not shared and truth is not held:  # The same labels given twice, or without their images.
+        ours, theirs = _labels(truth, scored), _labels(held, in_held)
+        if 2 * len(ours & theirs) > min(len(ours), len(theirs)):
+            shared = {name for name, _ in ours & theirs}
     if shared:
         raise InputError(
             f"{min(shared)} is both in the validation set and among the images that are scored.",
             fix="Settings must be chosen on other images. Give a separate validation set.",
         )
+
+
+def _labels(dataset: Dataset, chosen: Mask) -> set[tuple[str, bytes]]:
+    """The name and the boxes of each chosen image that has boxes."""
+    files, boxes = (
+        dataset.images["file"].tolist(),
+        np.split(dataset.boxes.xyxy, dataset.offsets[1:]),
+    )
+    rows = np.flatnonzero(chosen & (dataset.box_counts > 0)).tolist()
+    return {(files[row].rpartition("/")[2], boxes[row].tobytes()) for row in rows}

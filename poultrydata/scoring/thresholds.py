@@ -32,10 +32,22 @@ class Thresholds:
     source: str
 
 
-def choose_thresholds(validation: Matches | None, given: float | None = None) -> Thresholds:
+def in_per_cent(score: Floats) -> bool:
+    """Whether scores run to 100. Fused ones can pass 1 too, but not by far."""
+    return bool(10 < score.max(initial=0) <= 100 and score.min() >= 0)
+
+
+def default_threshold(score: Floats) -> float:
+    """The threshold for these scores where nothing is there to choose one."""
+    return DEFAULT_THRESHOLD * (100 if in_per_cent(score) else 1)
+
+
+def choose_thresholds(
+    validation: Matches | None, given: float | None, default: float
+) -> Thresholds:
     """The best F1 and the lowest count error on validation, unless a threshold is given."""
     if validation is None or not len(validation.order) or not validation.wanted.any():
-        threshold = DEFAULT_THRESHOLD if given is None else given
+        threshold = default if given is None else given
         return Thresholds(threshold, threshold, np.nan, "default" if given is None else "given")
     true, countable = true_counts(validation)
     order, image = validation.order, validation.predictions.boxes.image

@@ -149,6 +149,50 @@ def test_other_layouts_of_a_box_are_refused(tmp_path, bbox, words):
         ap(coco(1), results(tmp_path / "p.json", MODEL, range(1, 13), range(1, 4), bbox=bbox))
 
 
+@pytest.mark.parametrize("score_column", [0, 4])
+@pytest.mark.parametrize(
+    ("numbers", "layout"),
+    [
+        (MODEL.boxes.xyxy, "two corners"),
+        (np.hstack([MODEL.boxes.xyxy[:, :2], MODEL.boxes.wh]), "left, top, width and height"),
+        (np.hstack([MODEL.boxes.centre, MODEL.boxes.wh]), "the centre and the size"),
+    ],
+)
+def test_text_in_pixels_is_read_as_its_boxes_fit(tmp_path, numbers, layout, score_column):
+    truth = PLAIN.replace(classes=("dead hen", "feeding", "resting"))
+    table = np.insert(numbers, score_column, MODEL.boxes.score, axis=1)
+    for image, label, row in zip(MODEL.boxes.image, MODEL.boxes.class_id, table, strict=True):
+        with (tmp_path / f"{STEMS[image]:06d}.txt").open("a") as file:
+            print(truth.classes[label], *row, file=file)
+    scores = evaluate(truth, tmp_path)
+    assert scores[0].ap == pytest.approx(ap(PLAIN, MODEL))
+    assert f"read as {layout}." in " ".join(scores.notes)
+    with pytest.raises(InputError, match="--truth"):
+        fuse(tmp_path)
+
+
+def test_real_text_in_pixels_scores_as_its_coco_copy(samples):
+    toy = samples / "eval-padilla/toyexample"
+    text, as_json = toy / "dets_classname_abs_xywh", toy / "dets_coco_format"
+    assert ap(toy / "gts_vocpascal_format", text) == ap(toy / "gts_vocpascal_format", as_json)
+
+
+def test_scores_in_per_cent_count_alike_and_are_not_fused_with_shares():
+    per_cent = MODEL.replace(boxes=MODEL.boxes.replace(score=100 * MODEL.boxes.score))
+    first, second = evaluate(PLAIN, MODEL, per_cent, resamples=0)
+    assert (second.thresholds.detection, second.f1) == (25, first.f1)
+    with pytest.raises(InputError, match="per cent"):
+        fuse([MODEL, per_cent])
+
+
+def test_named_and_numbered_classes_are_not_laid_side_by_side(tmp_path):
+    numbered = results(tmp_path / "p.json", MODEL, STEMS, range(3), named=True)
+    with pytest.raises(InputError, match=r"(?s)name their classes differently.*--truth"):
+        fuse([numbered, MODEL])
+    eggs = detect(flock(4, 3, seed=5)).replace(images=PLAIN.images)
+    assert fuse([MODEL, eggs]).classes == (*CLASSES, "class 0")
+
+
 def test_boxes_of_resized_images_are_pointed_out():
     shrunk = MODEL.replace(boxes=MODEL.boxes.replace(xyxy=MODEL.boxes.xyxy / 3))
     assert "pixels of the original images" in " ".join(evaluate(PLAIN, shrunk).notes)
@@ -191,7 +235,10 @@ def test_tools_that_disagree_are_fused_only_through_a_truth(
     [
         ("results.pkl", "", "a pickle"),
         ("p/000001.json", '{"labels": [0], "scores": [1], "bboxes": [[1, 2, 3, 4]]}', "COCO res"),
-        ("p/000001.txt", "dead 0.9 12 44 332 437", "COCO results file"),
+        ("p/000001.txt", "dead 0.9 0.5 0.5 0.1 0.1", "COCO results file"),
+        ("p/000001.txt", "dead 94 12 44 332 437", "which number is the score"),
+        ("p/000001.txt", "dead 0.9 12 44 332 437\ndead 0.9 12 44", "line 2: this is not a class"),
+        ("p.csv", "image,class,x1,y1,x2,y2,score\n000001.jpg,,1,2,30,40,0.9", "cannot be used"),
         ("p/000001.txt", "14 0.5 0.5 0.1 0.1 0.9", "--model-classes"),
         ("p/000001.txt", "0 0.5 0.5 0.1 0.1 nan", "cannot be used"),
         ("p/other.txt", "0 0.5 0.5 0.1 0.1 0.9", "no image of this name"),

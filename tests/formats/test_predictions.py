@@ -104,6 +104,11 @@ def test_refusals_name_the_file_and_the_cause(read, truth, entries, words):
         read(truth, *entries)
 
 
+def test_names_match_however_their_accents_are_composed(read):
+    truth = dataset(BOXES, 2, file=["a.jpg", "poule\u0301.jpg"])
+    assert read(truth, {"image_id": "poul\xe9"}).boxes.image.tolist() == [1]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings(tmp_path, encoding):
     entry = {"image_id": "母鸡 (1)", "category_id": 0, "bbox": [1, 2, 30, 40], "score": 0.5}

@@ -92,6 +92,15 @@ def test_each_row_of_a_breakdown_is_that_part_scored_alone():
     assert result.by("density")["images"].sum() == 18
 
 
+def test_work_that_is_shared_among_threads_gives_the_same_figures(monkeypatch):
+    whole = evaluate(TRUTH, MODEL, max_detections=9)[0]
+    monkeypatch.setattr("poultrydata.core.kernels._ROWS_PER_SHARE", 10)
+    shared = evaluate(TRUTH, MODEL, max_detections=9)[0]
+    np.testing.assert_equal(shared.coco, whole.coco)
+    np.testing.assert_equal(shared.matches.partner, whole.matches.partner)
+    np.testing.assert_allclose(shared.resampled, whole.resampled)
+
+
 def test_confusion():
     classes = ("lying", "standing")
     truth = dataset([(0, n % 2, 20 * n, 0, 20 * n + 10, 10) for n in range(3)], classes=classes)
@@ -170,6 +179,13 @@ def test_models_are_named_after_their_files(paths, names):
         ({"names": ["a", "b"]}, "a name of its own"),
         ({"validation": TRUTH}, "predictions on it"),
         ({"split": "val", "validation_predictions": MODEL}, "both in the validation set"),
+        (
+            {
+                "validation": TRUTH.in_split("test"),
+                "validation_predictions": MODEL.in_split("test"),
+            },
+            "both in the validation set",
+        ),
     ],
 )
 def test_refusals(options, words):

@@ -21,7 +21,7 @@ _FEW_BOXES = 9
 
 
 def refuse_other_keys(models: Sequence[Dataset], *, ids_in_doubt: bool) -> None:
-    """Stop if the models evidently call their images or number their classes differently.
+    """Stop if the models evidently call their images or their classes differently.
 
     Args:
         ids_in_doubt: Some name their images and some only number them, so equal ids may be chance.
@@ -38,7 +38,8 @@ def _disagreement(first: Dataset, second: Dataset, ids_in_doubt: bool) -> str:
     if rows.max() < 0 and (len(ours) + len(theirs) > 4 or _kind(ours[0]) != _kind(theirs[0])):
         return f"The models have no image in common: one has {ours[0]!r}, another {theirs[0]!r}."
     names = {*first.classes, *second.classes}
-    classes_in_doubt = len(names) > 1 and all(name.isdecimal() for name in names)
+    are_apart = set(first.classes).isdisjoint(second.classes)
+    classes_in_doubt = are_apart or (len(names) > 1 and all(name.isdecimal() for name in names))
     if not (ids_in_doubt or classes_in_doubt):
         return ""
     boxes = second.boxes.replace(image=rows[second.boxes.image])
@@ -51,12 +52,14 @@ def _disagreement(first: Dataset, second: Dataset, ids_in_doubt: bool) -> str:
     votes = fit.class_votes(first.boxes, len(first.classes), witnesses, len(second.classes))
     read_as = pd.Index(second.classes).get_indexer(pd.Index(first.classes)).tolist()
     found = fit.misplaced_class(votes, read_as)
-    one_from_zero = ("0" in first.classes) != ("0" in second.classes)
-    if found is None or (found.boxes < _FEW_BOXES and not one_from_zero):
+    is_likely = are_apart or ("0" in first.classes) != ("0" in second.classes)
+    if found is None or (found.boxes < _FEW_BOXES and not is_likely):
         return ""
+    one, other = first.classes[found.label], second.classes[found.true_class]
+    verb = "number" if (one + other).isdecimal() else "name"
     return (
-        f"The models number their classes differently: class {first.classes[found.label]} of one "
-        f"lies on class {second.classes[found.true_class]} of another."
+        f"The models {verb} their classes differently: class {one} of one lies on class {other} "
+        "of another."
     )
 
 

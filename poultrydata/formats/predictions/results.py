@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -24,6 +24,8 @@ from poultrydata.formats.uniform_lists import WORTHWHILE_BYTES, read_uniform_lis
 
 _Field = tuple[NDArray[np.int64], list[Any]]  # Each entry's place among the distinct values.
 _Columns = tuple[NDArray[np.float64], NDArray[np.float64], dict[str, _Field]]
+
+DIVERGED = "Check that the model's training did not diverge."
 
 _IDS, _NAMES = ("image_id", "category_id"), ("file_name", "category_name")
 _OPENING = re.compile(rb'\s*\[(\s*\]|.*?"(image_id|category_id)")', re.DOTALL)
@@ -52,7 +54,9 @@ class Results:
     Attributes:
         mentioned: Which of the images the model was run on, if not all.
         order_assumed: The file only numbers its classes, and the names are from elsewhere.
-        file: The results file, if the boxes were given as COCO's `bbox`.
+        layout: What the boxes were given as: `corners`, COCO's `bbox`, or four numbers of
+            `unknown` meaning, which `boxes.xyxy` then holds.
+        source: The file or folder that these are from.
     """
 
     boxes: Boxes
@@ -62,10 +66,11 @@ class Results:
     category_names: list[str] | None
     mentioned: NDArray[np.bool_] | None = None
     order_assumed: bool = False
-    file: Path | None = None
+    layout: Literal["corners", "bbox", "unknown"] = "corners"
+    source: Path | None = None
 
     @staticmethod
-    def of(dataset: Dataset, order_assumed: bool = False) -> Results:
+    def of(dataset: Dataset) -> Results:
         """A dataset's keys. One made from a results file only repeats its ids as names."""
         files, classes = dataset.images["file"].tolist(), list(dataset.classes)
         ids = [f if id_ is None else id_ for id_, f in zip(coco_ids(dataset), files, strict=True)]
@@ -83,7 +88,6 @@ class Results:
             numbers,
             classes if has_names else None,
             dataset.images["labelled"].to_numpy() | (dataset.box_counts > 0),
-            order_assumed,
         )
 
     def as_dataset(self, by_file: bool, by_class: bool) -> Dataset:
@@ -115,7 +119,7 @@ def read_results(path: Path) -> Results | None:
     image, image_ids, file_names = _keyed(fields["image_id"], fields.get("file_name"))
     label, category_ids, names = _keyed(fields["category_id"], fields.get("category_name"))
     boxes = Boxes(image, xyxy, label, score)
-    return Results(boxes, image_ids, file_names, category_ids, names, file=path)
+    return Results(boxes, image_ids, file_names, category_ids, names, layout="bbox", source=path)
 
 
 def encode_results(dataset: Dataset) -> bytes:
@@ -183,9 +187,7 @@ def _decode(data: bytes, path: Path) -> list[_Entry]:
             else f"this is not valid JSON: {str(error).rpartition('malformed: ')[2].lower()}.",
             file=path,
             line=data.count(b"\n", 0, offset) + 1,
-            fix="Check that the model's training did not diverge."
-            if diverged
-            else "Write the file again, as UTF-8.",
+            fix=DIVERGED if diverged else "Write the file again, as UTF-8.",
         ) from None
 
 
