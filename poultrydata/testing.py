@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -135,27 +136,48 @@ def assert_same_labels(
 ) -> None:
     """Fail unless both have the same images with the same boxes, in the same order in each.
 
-    Images are matched by `source`, or else by `file`, and classes by name.
+    Images are matched by `source` or `file` or, failing that, by the names of their files without
+    folder and suffix. Classes are matched by name. Sizes must agree where both know them.
 
     Args:
         tolerance: In pixels.
         columns: Optional columns of `Boxes` that must also agree.
     """
-
-    def rows(dataset: Dataset) -> dict[str, int]:
-        pairs = zip(dataset.images["source"], dataset.images["file"], strict=True)
-        return {source or file: row for row, (source, file) in enumerate(pairs)}
-
-    ours, theirs = rows(actual), rows(expected)
-    np.testing.assert_equal(sorted(ours), sorted(theirs), err_msg="The images differ.")
-    for name in ours:
-        got, wanted = actual.boxes_of(ours[name]), expected.boxes_of(theirs[name])
-        np.testing.assert_equal(
+    for name, (our_row, their_row) in _paired_images(actual, expected).items():
+        got, wanted = actual.boxes_of(our_row), expected.boxes_of(their_row)
+        sizes = actual.sizes[our_row].tolist(), expected.sizes[their_row].tolist()
+        if all(map(all, sizes)):
+            _assert_equal(f"The size of {name}", *sizes)
+        _assert_equal(f"The number of boxes of {name}", len(got), len(wanted))
+        _assert_equal(
+            f"The list of classes of {name}",
             [actual.classes[i] for i in got.class_id],
             [expected.classes[i] for i in wanted.class_id],
-            err_msg=f"The classes of {name} differ.",
         )
         np.testing.assert_allclose(got.xyxy, wanted.xyxy, rtol=0, atol=tolerance, err_msg=name)
         for column in columns:
             pair = got.filled(column).astype(float), wanted.filled(column).astype(float)
             np.testing.assert_allclose(*pair, atol=1e-6, err_msg=f"{column} of {name}")
+
+
+def _paired_images(actual: Dataset, expected: Dataset) -> dict[str, tuple[int, int]]:
+    def sources(dataset: Dataset) -> list[str]:
+        pairs = zip(dataset.images["source"], dataset.images["file"], strict=True)
+        return [source or file for source, file in pairs]
+
+    def stems(dataset: Dataset) -> list[str]:
+        return [PurePosixPath(file).stem for file in dataset.images["file"]]
+
+    for names_of in (sources, stems):
+        ours, theirs = names_of(actual), names_of(expected)
+        if sorted(ours) == sorted(set(theirs)) and len(ours) == len(theirs):
+            their_row = {name: row for row, name in enumerate(theirs)}
+            return {name: (row, their_row[name]) for row, name in enumerate(ours)}
+    raise AssertionError(
+        f"The images are {sorted(sources(actual))}, and should be {sorted(sources(expected))}."
+    )
+
+
+def _assert_equal(what: str, actual: object, expected: object) -> None:
+    if actual != expected:
+        raise AssertionError(f"{what} is {actual}, and should be {expected}.")

@@ -31,6 +31,7 @@ _PARAMETERS = (
     _option("images", Path, "--images", "DIR", "Where the images are, if not with the labels."),
     _option("classes", str, "--classes", "FILE|A,B", "The names that YOLO's class ids stand for."),
     _option("image_size", str, "--image-size", "WxH", "The size of images that are missing."),
+    _option("encoding", str, "--encoding", "NAME", "The code page of text that is not UTF-8."),
     _option("skip_bad", bool, "--skip-bad", None, "Record files that cannot be read, and go on."),
     _option(
         "voc_origin", int, "--voc-origin", "0|1", "1 if VOC's pixels count from 1, in and out."

@@ -15,7 +15,8 @@ from poultrydata.media.tables import read_table
 # the centre, so those are not among them.
 _NAMES = {
     "image": "filename imagename image imagepath imagefile file path imageid",
-    "class": "class label labelname classname category name",
+    "class": "class label labelname classname category name categoryname labels "
+    "classid categoryid cls",
     "left": "xmin x1 left bboxx",
     "top": "ymin y1 top bboxy",
     "right": "xmax x2 right",
@@ -24,7 +25,7 @@ _NAMES = {
     "down": "bboxheight",
     "width": "width imagewidth",
     "height": "height imageheight",
-    "score": "score confidence",
+    "score": "score confidence conf confidencescore detectionscore prob probability scores",
     "crowd": "isgroupof iscrowd",
     "difficult": "difficult",
     "split": "split set subset",
@@ -42,7 +43,7 @@ def recognises(file: LabelFile) -> bool:
 
 
 def read(file: LabelFile) -> list[Sheet]:
-    sheets: dict[str, Sheet] = {}
+    sheets: dict[tuple[str, str], Sheet] = {}
     rows = _rows(file)
     if rows and re.fullmatch(r"(grand )?(totals?|sum):?", rows[-1][1]["image"], re.IGNORECASE):
         rows.pop()  # Added in a spreadsheet.
@@ -51,10 +52,11 @@ def read(file: LabelFile) -> list[Sheet]:
     for line, row in rows:
         if not row["image"]:
             raise file.error("this row names no image.", line, "Add it, or remove the row.")
-        if (sheet := sheets.get(row["image"])) is None:
-            sheet = Sheet(row["image"], side(row.get("width")), side(row.get("height")))
-            sheet.columns, sheet.predicted = {"split": row.get("split", "")}, is_scored
-            sheets[row["image"]] = sheet
+        image, split = row["image"], row.get("split", "")
+        if (sheet := sheets.get((image, split))) is None:
+            sheet = Sheet(image, side(row.get("width")), side(row.get("height")))
+            sheet.columns, sheet.predicted = {"split": split}, is_scored
+            sheets[image, split] = sheet
         keys = ("left", "top", *(("right", "bottom") if "right" in row else ("across", "down")))
         if not any(row[key] for key in keys):  # An image with nothing in it.
             continue
@@ -81,14 +83,18 @@ def _columns(header: list[str]) -> dict[str, str]:
     for column, names in _NAMES.items():
         if name := next((spelled[name] for name in names.split() if name in spelled), None):
             found[column] = name
-    has_far_corner = found.keys() >= {"right", "bottom"} or found.keys() >= {"across", "down"}
-    return found if has_far_corner and found.keys() >= {"image", "class", "left", "top"} else {}
+    if "x3" in spelled:  # Then x2 and y2 are the next corner, and not the far one.
+        return {}
+    if found.keys().isdisjoint({"right", "across"}) and spelled.keys() >= {"width", "height"}:
+        found["across"], found["down"] = found.pop("width"), found.pop("height")
+    far = ("right", "bottom") if "right" in found else ("across", "down")
+    return found if found.keys() >= {"image", "class", "left", "top", *far} else {}
 
 
 def _rows(file: LabelFile) -> list[tuple[int, dict[str, str]]]:
     try:
         if _BARE_ROW.match(file.data):
-            reader = csv.reader(io.StringIO(file.data.decode(), newline=""))
+            reader = csv.reader(io.StringIO(file.data.decode(), newline=""), strict=True)
             cells = ([cell.strip() for cell in row] + [""] * 5 for row in reader if any(row))
             return [(reader.line_num, dict(zip(_WITHOUT_HEADER, c, strict=False))) for c in cells]
         table = read_table(file.path, expect=_HEADERS)

@@ -5,31 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from poultrydata.core.errors import InputError
+from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.summary import counted
 from poultrydata.formats.classlists import ClassList, ClassLists
+from poultrydata.formats.code_pages import class_name
 from poultrydata.formats.recognition import Found
 from poultrydata.formats.sheet import Sheet
 from poultrydata.formats.table import FORMATS
-from poultrydata.media.text import plain_name
 
 
-def name_classes(
-    found: Found, lists: ClassLists, given: ClassList | None, fallback: Sequence[str] | None
-) -> set[str]:
-    """Replace class ids by names. Returns the files whose ids had to stand for themselves."""
+def name_classes(found: Found, lists: ClassLists, fallback: Sequence[str] | None) -> None:
+    """Replace class ids by names, or else by `fallback`, or else let them stand as names."""
     folders: dict[str, list[Sheet]] = {}
     for sheet in found.sheets:
         if FORMATS[sheet.format].numbered:
             folders.setdefault(sheet.label.rpartition("/")[0], []).append(sheet)
-    refused, unnamed = set(), set[str]()
+    refused = set()
     for folder, sheets in folders.items():
-        listing = given or lists.nearest(folder)
+        listing = lists.given or lists.nearest(folder)
         if listing is None and fallback is not None:
             listing = ClassList(list(fallback), "the truth")
         ids = {text: int(text) for text in set().union(*(sheet.classes for sheet in sheets))}
         if listing is None:
-            unnamed.update(sheet.label for sheet in sheets if sheet.classes)
+            found.unnamed.update(sheet.label for sheet in sheets if sheet.classes)
             listing = ClassList(list(map(str, range(max(ids.values(), default=-1) + 1))), "")
         listed = {name: number for number, name in enumerate(listing.names) if name}
         names = {text: "".join(listing.names[number : number + 1]) for text, number in ids.items()}
@@ -49,30 +47,34 @@ def name_classes(
             sheet.classes, sheet.listed = list(map(names.__getitem__, sheet.classes)), listed
     if refused:
         found.sheets = [sheet for sheet in found.sheets if sheet.label not in refused]
-    return unnamed
+
+
+def lack_of_names(sheets: Sequence[Sheet], unnamed: set[str]) -> list[Problem]:
+    """One problem, if the ids of any of `sheets` stand as names."""
+    first = next((sheet for sheet in sheets if sheet.label in unnamed), None) if unnamed else None
+    message = "no class list was found, so the ids stand as names. Give one with --classes."
+    return [Problem(first.label, None, "no-class-names", message)] if first else []
 
 
 def spell_alike(sheets: Sequence[Sheet]) -> None:
     """Give each class one spelling. macOS and Windows compose accents differently."""
     listings = {id(sheet.listed): sheet.listed for sheet in sheets if sheet.listed}.values()
     names = set().union(*(sheet.classes for sheet in sheets), *listings)
-    if any(plain_name(name) != name for name in names):
-        plain = {name: plain_name(name) for name in names}
+    if any(class_name(name) != name for name in names):
+        plain = {name: class_name(name) for name in names}
         respelled = {id(old): {plain[name]: n for name, n in old.items()} for old in listings}
         for sheet in sheets:
             sheet.classes = [plain[name] for name in sheet.classes]
             sheet.listed = respelled.get(id(sheet.listed))
 
 
-def in_order(
-    sheets: list[Sheet], lists: ClassLists, given: ClassList | None
-) -> tuple[list[str], dict[str, int]]:
+def in_order(sheets: list[Sheet], lists: ClassLists) -> tuple[list[str], dict[str, int]]:
     """The classes in their order, and the ids of those that the files declare."""
     used = set().union(*(sheet.classes for sheet in sheets))
     listed: dict[str, int] = {}
     for listing in {id(sheet.listed): sheet.listed for sheet in sheets if sheet.listed}.values():
         listed |= {name: number for name, number in listing.items() if name not in listed}
-    order = given.names if given else [] if listed else _listed_order(lists, used)
+    order = lists.given.names if lists.given else [] if listed else _listed_order(lists, used)
     return [name for name in dict.fromkeys([*order, *listed, *sorted(used)]) if name], listed
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from poultrydata.core.errors import InputError, Problem
+from poultrydata.formats.code_pages import class_name, read_with_code_pages
 from poultrydata.formats.naming import is_class_list
 from poultrydata.formats.source import YAML_SUFFIXES, Source, StrPath
-from poultrydata.media.text import plain_name, read_text
+from poultrydata.media.text import code_page_of, read_text
 
 MAX_LIST_BYTES = 4 * 2**20
 
@@ -25,13 +26,15 @@ class ClassList(NamedTuple):
 
 def read_class_list(path: Path) -> list[str]:
     """The names in a data.yaml, or in a file with one on each line. An id may have none: ""."""
+    if code_page_of.get() is None:  # Otherwise it is part of a source, which is settled as a whole.
+        return read_with_code_pages(lambda _: read_class_list(path), list)
     if path.suffix.lower() in YAML_SUFFIXES:
         return _yaml_names(read_config(path), path)
     if path.stat().st_size > MAX_LIST_BYTES:
         raise InputError(f"a class list may hold at most {MAX_LIST_BYTES:,} bytes.", file=path)
     # Ids are line numbers, so a blank line between two names must keep its place.
     lines = [
-        plain_name(line) for line in re.split(r"\r*\n|\r", read_text(path).strip("\x1a \t\r\n"))
+        class_name(line) for line in re.split(r"\r*\n|\r", read_text(path).strip("\x1a \t\r\n"))
     ]
     is_double_spaced = len(lines) > 2 and not any(lines[1::2])
     lines = lines[::2] if is_double_spaced else lines if any(lines) else []
@@ -70,25 +73,26 @@ def _yaml_names(config: dict[str, Any], path: Path) -> list[str]:
         return []
     if not isinstance(names, list) or any(isinstance(name, list | dict) for name in names):
         raise InputError("`names` must list the classes.", file=path, fix="Write `names: [hen]`.")
-    return ["" if name is None else plain_name(str(name)) for name in names]
+    return ["" if name is None else class_name(str(name)) for name in names]
 
 
 def given_classes(classes: Sequence[str] | StrPath) -> ClassList:
     """The user's own list: names, `"hen,rooster"`, or a file."""
     if isinstance(classes, Sequence) and not isinstance(classes, str):
-        return ClassList([plain_name(str(name)) for name in classes], "--classes")
+        return ClassList([class_name(str(name)) for name in classes], "--classes")
     text = str(classes)
     if not isinstance(classes, str) or text.lower().endswith((".txt", ".names", *YAML_SUFFIXES)):
         if not Path(text).is_file():
             raise InputError("there is no such file.", file=text, fix="Check --classes.")
         return ClassList(read_class_list(Path(text)), text)
-    return ClassList([plain_name(name) for name in text.split(",")], "--classes")
+    return ClassList([class_name(name) for name in text.split(",")], "--classes")
 
 
 class ClassLists:
     """Finds the list that applies to each folder of labels: the nearest one at or above it."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, given: Sequence[str] | StrPath | None) -> None:
+        self.given = None if given is None else given_classes(given)
         self.problems: list[Problem] = []
         self._source = source
         self._paths: dict[str, dict[str, Path]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
@@ -165,7 +166,7 @@ class _Columns:
 
     def _outline(self, mark: int, item: _Annotation) -> None:
         """Give an annotation without a box that of its polygons or its mask."""
-        with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        with suppress(ValueError, TypeError, LookupError, OverflowError, RecursionError):
             if shape := msgspec.json.decode(item.segmentation):
                 is_mask = isinstance(shape, dict)
                 left, top, right, bottom = bounds(*(_mask if is_mask else _polygons)(shape))
@@ -198,6 +199,9 @@ def read(file: LabelFile) -> list[Sheet]:
         document = parse_json(file, _File)
         found = _Columns.parsed(file, document.annotations or [])
         document.annotations = document.annotations and []
+        if document.annotations is None and _MARKER in file.data:
+            cause = 'its boxes are not under the key "annotations".'
+            raise file.error(cause, file.line_of(_MARKER, 0), "Rename their key.")
     rows = _places(found.image, found.image_ids, document.images, "image", file)
     categories = _places(found.category, found.category_ids, document.categories, "category", file)
 
@@ -234,7 +238,8 @@ def read(file: LabelFile) -> list[Sheet]:
 
 def _scan(file: LabelFile) -> tuple[_File, _Columns] | None:
     """A large file whose annotations are plain boxes, without a Python object for each."""
-    if len(file.data) < _WORTH_SCANNING or not (key := re.search(_LIST_KEY, file.data)):
+    least = _WORTH_SCANNING // 16 if "numba" in sys.modules else _WORTH_SCANNING
+    if len(file.data) < least or not (key := re.search(_LIST_KEY, file.data)):
         return None
     from poultrydata.formats.uniform_lists import read_uniform_list
 

@@ -32,8 +32,8 @@ class _Entry(msgspec.Struct, gc=False):
     # Apple's documents and tools have used both spellings of each key.
     image: str = ""
     imagefilename: str = ""
-    annotations: list[_Annotation] = []
-    annotation: list[_Annotation] = []
+    annotations: list[_Annotation] | None = None
+    annotation: list[_Annotation] | None = None
 
 
 def recognises(file: LabelFile) -> bool:
@@ -49,11 +49,16 @@ def read(file: LabelFile) -> list[Sheet]:
     for number, entry in enumerate(parse_json(file, list[_Entry]), start=1):
         if not (name := entry.image or entry.imagefilename):
             raise file.error(f"entry {number} names no image.", fix='Add its "image" key.')
-        sheet = sheets.setdefault(name, Sheet(name))
-        for item in entry.annotations + entry.annotation:
+        sheet = sheets.setdefault(name, Sheet(name, labelled=False))
+        sheet.labelled |= entry.annotations is not None or entry.annotation is not None
+        for item in (entry.annotations or []) + (entry.annotation or []):
             x, y, width, height = msgspec.structs.astuple(item.coordinates)
             corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
             sheet.add(str(item.label).strip(), corners, next(marks))
+    if next(marks) < len(re.findall(_MARKER + rb"\s*:", file.data)):
+        raise file.error(
+            'it has boxes under a key other than "annotations".', fix="Rename that key."
+        )
     return list(sheets.values())
 
 

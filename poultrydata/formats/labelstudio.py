@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from itertools import count
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
 from poultrydata.core.errors import InputError
-from poultrydata.formats.sheet import Format, LabelFile, Sheet, ellipse, side, turned
+from poultrydata.formats.sheet import NO_LINE, Format, LabelFile, Sheet, ellipse, side, turned
 from poultrydata.formats.syntax import parse_json
 from poultrydata.media.images import IMAGE_SUFFIXES
 
-_MARKER = rb'"original_width"'
+_SIGNS = re.compile(rb'"(?:original_width|(?:rectangle|polygon)labels)"')
+_GEOMETRY = {"x", "y", "points", "rle", "vertices", "sequence"}
+# These say something about a shape, and repeat its geometry.
+_REMARKS = {"labels", "choices", "textarea", "rating", "taxonomy", "number"}
+_AGAIN = "Export it again, as JSON."
 
 
 class _Region(msgspec.Struct):
@@ -27,7 +29,7 @@ class _Region(msgspec.Struct):
 
 
 class _Annotation(msgspec.Struct):
-    result: list[_Region] = []
+    result: list[_Region]
     was_cancelled: bool = False
     ground_truth: bool = False
     updated_at: str | None = None
@@ -40,12 +42,12 @@ class _Task(msgspec.Struct):
 
 
 def recognises(file: LabelFile) -> bool:
-    return _MARKER in file.data or (b'"completed_by"' in file.data and b'"result"' in file.data)
+    is_annotated = b'"completed_by"' in file.data and b'"result"' in file.data
+    return is_annotated or _SIGNS.search(file.data) is not None
 
 
 def read(file: LabelFile) -> list[Sheet]:
     items = parse_json(file, list[dict[str, Any]] | dict[str, Any])  # type: ignore[arg-type]
-    marks = count()
     tasks: dict[str, _Task] = {}
     try:
         for item in items if isinstance(items, list) else [items]:
@@ -54,27 +56,20 @@ def read(file: LabelFile) -> list[Sheet]:
             # JSON-MIN repeats a task for each of its annotators.
             if (first := tasks.setdefault(_image(task, file), task)) is not task:
                 first.annotations += task.annotations
-        return [_sheet(name, task, marks) for name, task in tasks.items()]
-    except (
-        msgspec.ValidationError,
-        KeyError,
-        TypeError,
-        ValueError,
-        IndexError,
-        OverflowError,
-    ) as error:
-        if isinstance(error, InputError):
-            raise
+        return [_sheet(name, task, file) for name, task in tasks.items()]
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
-        raise file.error(
-            f"a task is not as Label Studio writes it: {cause}.", fix="Export it again, as JSON."
-        ) from None
+        raise file.error(f"a task is not as Label Studio writes it: {cause}.", fix=_AGAIN) from None
 
 
 def _expanded(item: dict[str, Any]) -> dict[str, Any]:
     """A JSON-MIN row as a task."""
-    values = [v for key in item if isinstance(item[key], list) for v in item[key]]
-    regions = [v | {"value": v} for v in values if isinstance(v, dict)]
+    if "annotations" in item:
+        raise KeyError("data")
+    lists = [value for value in item.values() if isinstance(value, list)]
+    regions = [v | {"value": v} for values in lists for v in values if isinstance(v, dict)]
     annotation = {"result": regions, "updated_at": item.get("updated_at")}
     return {"data": item, "annotations": [annotation]}
 
@@ -83,62 +78,68 @@ def _image(task: _Task, file: LabelFile) -> str:
     texts = [v for v in (task.data.get("image"), *task.data.values()) if isinstance(v, str)]
     paths = [unquote(text.partition("?d=")[2] or text.partition("?")[0]) for text in texts]
     pictures = [path for path in paths if path.lower().endswith(tuple(IMAGE_SUFFIXES))]
-    if not paths:
-        raise file.error("a task names no image.", fix="Export it again, as JSON.")
-    return (pictures or paths)[0]
+    if not any(paths):
+        raise file.error("a task names no image.", fix=_AGAIN)
+    return next(filter(None, pictures or paths))
 
 
-def _sheet(name: str, task: _Task, marks: Iterator[int]) -> Sheet:
+def _sheet(name: str, task: _Task, file: LabelFile) -> Sheet:
     finished = [annotation for annotation in task.annotations if not annotation.was_cancelled]
     chosen = max(finished, key=lambda a: (a.ground_truth, a.updated_at or ""), default=None)
-    sheet = Sheet(name, labelled=chosen is not None)
+    # Shapes that were uploaded, and not drawn, do not state the size of their image.
+    width, height = _size(chosen.result if chosen else [])
+    sheet = Sheet(name, width, height, labelled=chosen is not None, fractions=not width)
     for annotation in task.annotations:
         # A shape drawn with one control and named with another is two regions of one id.
-        names = {region.id: label for region in annotation.result if (label := _label(region))}
-        for region in annotation.result:
-            if region.original_width is None:
-                continue
-            mark = next(marks)
-            if region.type in {"labels", "choices", "textarea", "rating", "taxonomy", "number"}:
-                continue
+        names = {r.id: label for r in annotation.result if r.id and (label := _label(r))}
+        for region in filter(_is_shape, annotation.result):
+            if "sequence" in region.value:
+                fix = "Label its frames as images, or export the tracks from CVAT or as MOT."
+                raise file.error("Label Studio's labels of videos are not read.", fix=fix)
             if annotation is not chosen:
-                message = "another annotation of this image is the true or the newest one."
-                sheet.note(mark, "dropped-other-annotator", message)
-            elif not (label := _label(region) or names.get(region.id, "")):
-                sheet.note(mark, "dropped-no-class", "this shape has no class, and is dropped.")
+                message = "another annotation is the true or the newest one."
+                sheet.note(NO_LINE, "dropped-other-annotator", message)
             else:
-                _add(sheet, region, label, mark)
+                _add(sheet, region, _label(region) or names.get(region.id, ""))
+    sheet.fractions &= bool(sheet.classes)
     return sheet
+
+
+def _size(regions: list[_Region]) -> tuple[int, int]:
+    sizes = ((side(region.original_width), side(region.original_height)) for region in regions)
+    return next((size for size in sizes if min(size) > 1), (0, 0))
+
+
+def _is_shape(region: _Region) -> bool:
+    has_geometry = region.original_width is not None or not _GEOMETRY.isdisjoint(region.value)
+    return has_geometry and region.type not in _REMARKS
 
 
 def _label(region: _Region) -> str:
     found = [names for key, names in region.value.items() if key.endswith("labels") and names]
-    return str(found[0][0]).strip() if found else ""
+    return str(found[0][0] if isinstance(found[0], list) else found[0]).strip() if found else ""
 
 
-def _add(sheet: Sheet, region: _Region, label: str, mark: int) -> None:
-    sheet.width, sheet.height = side(region.original_width), side(region.original_height)
-    if not (sheet.width and sheet.height):
-        raise ValueError("its original_width or original_height is not a size")
-    value, across, down = region.value, sheet.width / 100, sheet.height / 100
+def _add(sheet: Sheet, region: _Region, label: str) -> None:
+    value, across, down = region.value, (sheet.width or 1) / 100, (sheet.height or 1) / 100
     if "points" in value and value.get("closed", True):
         xs, ys = ([float(point[axis]) for point in value["points"]] for axis in (0, 1))
         corners = sheet.outline("polygon", [x * across for x in xs], [y * down for y in ys])
     elif "height" in value or "radiusX" in value:
-        x, y, rotation = float(value["x"]) * across, float(value["y"]) * down, value.get("rotation")
+        x, y = float(value["x"]) * across, float(value["y"]) * down
+        if (rotation := float(value.get("rotation") or 0)) and sheet.fractions:
+            raise KeyError("original_width")  # A turn in percent depends on the image's shape.
         if "radiusX" in value:
             radii = float(value["radiusX"]) * across, float(value["radiusY"]) * down
-            corners = sheet.outline("ellipse", *ellipse((x, y), radii, float(rotation or 0)))
+            corners = sheet.outline("ellipse", *ellipse((x, y), radii, rotation))
         else:
             corners = [x, y, x + float(value["width"]) * across, y + float(value["height"]) * down]
-            if rotation and float(rotation):  # It turns about its top left corner.
-                corners = sheet.outline("rotated box", *turned(corners, float(rotation), (x, y)))
+            if rotation:  # It turns about its top left corner.
+                corners = sheet.outline("rotated box", *turned(corners, rotation, (x, y)))
     else:
-        sheet.drop_shape(mark, region.type.removesuffix("labels") or "point")
+        sheet.drop_shape(NO_LINE, region.type.removesuffix("labels") or "point")
         return
-    sheet.add(label, corners, mark)
+    sheet.add(label, corners, NO_LINE)
 
 
-FORMAT = Format(
-    "labelstudio", ".json", recognises, read, per_image=False, marker=re.compile(_MARKER)
-)
+FORMAT = Format("labelstudio", ".json", recognises, read, per_image=False)

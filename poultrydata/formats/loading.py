@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from typing import TypedDict, Unpack
 
 import numpy as np
@@ -16,18 +18,19 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.summary import counted
 from poultrydata.formats import classes, recognition, twins
-from poultrydata.formats.classlists import ClassList, ClassLists, given_classes
+from poultrydata.formats.classlists import ClassLists
+from poultrydata.formats.code_pages import CodePages, read_with_code_pages
+from poultrydata.formats.gathering import Gathered
 from poultrydata.formats.pairing import pair
-from poultrydata.formats.pictures import Pictures, unpack_embedded
-from poultrydata.formats.repair import Gathered, dropped, repair
-from poultrydata.formats.samples import Samples
+from poultrydata.formats.pictures import Pictures, Size, unpack_embedded
+from poultrydata.formats.repair import dropped
+from poultrydata.formats.samples import Samples, tables_of
 from poultrydata.formats.sheet import Sheet
 from poultrydata.formats.source import Source, StrPath, find_source
 from poultrydata.formats.splits import follow_config, stated_splits
 from poultrydata.formats.table import FORMATS, format_named
 
 NO_LABELS = "images"  # The format of a plain folder of images.
-NOMINAL_SIDE = 1000  # Fractions without a size are checked as if their image were this large.
 
 
 class LoadOptions(TypedDict, total=False):
@@ -37,6 +40,7 @@ class LoadOptions(TypedDict, total=False):
     images: StrPath | None
     classes: Sequence[str] | StrPath | None
     image_size: tuple[int, int] | None
+    encoding: str | None
     skip_bad: bool
     voc_origin: int
     clip: bool
@@ -75,6 +79,7 @@ def load(src: StrPath, **options: Unpack[LoadOptions]) -> Dataset:
         images: The folder of the images, if they are not with the labels.
         classes: The names that YOLO's ids stand for, or a file of them.
         image_size: Width and height of the images that are missing and have no stated size.
+        encoding: The code page, such as gbk or cp1252, of the text that is not Unicode.
         skip_bad: Record files that cannot be read and go on. Their images count as not labelled.
         voc_origin: 1 if VOC's pixels count from 1, as in the original challenge.
         clip: Clip boxes to their image. Predictions and MOT tracks are never clipped.
@@ -107,70 +112,14 @@ def read_source(
     """
     for name in options.keys() - LoadOptions.__annotations__.keys():
         raise TypeError(f"load() got an unexpected keyword argument {name!r}")
-    source = find_source(src, options.get("images"))
-    follow_config(source)
-    like = options.get("like")
-    samples = Samples.of(source) if like is None else None
-    known_sizes = samples.sizes if samples else {}
-    if like is not None:
-        source.images = dict.fromkeys(like.images["file"], "")
-        source.borrowed = set(source.images)
-        known_sizes = dict(zip(source.images, map(tuple, like.sizes.tolist()), strict=True))
 
-    lists = ClassLists(source)
-    given = None if (stated := options.get("classes")) is None else given_classes(stated)
-    found, unnamed = _paired_sheets(source, lists, given, options)
-    problems = [Problem(e.file or "", e.line, "unreadable", e.cause) for e in found.unreadable]
-    problems += [*found.problems, *dict.fromkeys(lists.problems)]
+    def read(pages: CodePages) -> Reading:
+        source = find_source(src, options.get("images"))
+        follow_config(source)
+        return _read(source, pages, options, keep_fractions, clip_all)
 
-    groups = twins.by_image([sheet for sheet in found.sheets if sheet.image])
-    unpack_embedded(source, groups)
-    own = source.images.keys() - source.borrowed
-    names = sorted(own | groups.keys() | (samples.without_labels() - {""} if samples else set()))
-    _refuse_nothing(source, found, names, options)
-    rows, unknown_rows = samples.match(names) if samples else ({}, [])
-    if samples:
-        names.sort(key=lambda name: rows.get(name, len(samples.files)))
-    pictures = Pictures(source, names, groups, known_sizes, options.get("image_size"))
-    problems += unknown_rows + pictures.unpaired(options.get("skip_bad", False) or like is not None)
-    splits, leaks = stated_splits(source, names, groups, found.other_text)
-    problems += twins.compare(groups, pictures.sizes, unnamed)
-
-    sheets = [sheet for name in names for sheet in groups.get(name, ())]
-    for sheet in islice((sheet for sheet in sheets if sheet.label in unnamed), 1):
-        message = "no class list was found, so the ids stand as names. Give one with --classes."
-        problems.append(Problem(sheet.label, None, "no-class-names", message))
-    class_names, listed = classes.in_order(sheets, lists, given)
-    gathered = Gathered(sheets, [*class_names, ""], source)
-    row_of = {name: row for row, name in enumerate(names)}
-    image_of_sheet = np.array([row_of[sheet.image] for sheet in sheets], dtype=np.int64)
-    kept, unsized = _make_pixels(gathered, pictures, image_of_sheet, clip_all, options)
-    is_nameless = kept & (gathered.class_id == len(class_names))
-    gathered.report(is_nameless, "dropped-no-class", "has no class, and is dropped.")
-    kept &= ~is_nameless
-    if unsized.any() and not keep_fractions:
-        if like is not None or unsized[image_of_sheet].all():
-            raise _no_size(groups[names[int(unsized.argmax())]][0], like)
-        lost = kept & unsized[image_of_sheet][gathered.sheet]
-        gathered.report(lost, "dropped-no-size", "is dropped, as the size of its image is unknown.")
-        kept &= ~lost
-
-    firsts = [groups[name][0] if name in groups else None for name in names]
-    images = _image_table(source, names, firsts, pictures).assign(split=splits)
-    is_coco = any(sheet.format == "coco" for sheet in sheets[:1])
-    dataset = Dataset(
-        tuple(class_names),
-        samples.fill(images, rows) if samples else images,
-        gathered.boxes(image_of_sheet, kept),
-        (*problems, *leaks, *pictures.problems, *gathered.problems),
-        category_ids={name: n for name, n in listed.items() if n >= 0} if is_coco else {},
-    )
-    if unsized.any() and not keep_fractions:
-        dataset, unsized = dataset.select(~unsized), unsized[~unsized]
-    counts = Counter(sheet.format for sheet in sheets)
-    formats = tuple(name for name in FORMATS if name in found.formats)
-    main = max(formats, key=counts.__getitem__, default=NO_LABELS)
-    return Reading(dataset, main, formats, dropped(gathered.problems), gathered.converted, unsized)
+    with _without_garbage_collection():
+        return read_with_code_pages(read, lambda r: r.dataset.classes, options.get("encoding"))
 
 
 def voc_shift(origin: int) -> int:
@@ -180,10 +129,90 @@ def voc_shift(origin: int) -> int:
     return origin
 
 
-def _paired_sheets(
-    source: Source, lists: ClassLists, given: ClassList | None, options: LoadOptions
-) -> tuple[recognition.Found, set[str]]:
-    """Every sheet with its classes and its image, and the files whose classes have no names."""
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Reading makes many objects and no cycles. Searching them for some can double its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _read(
+    source: Source, pages: CodePages, options: LoadOptions, keep_fractions: bool, clip_all: bool
+) -> Reading:
+    like = options.get("like")
+    samples = Samples(source, tables_of(source) if like is None else [])
+    known_sizes = samples.sizes if like is None else _borrow_images(source, like)
+    lists = ClassLists(source, options.get("classes"))
+    found = _paired_sheets(source, lists, options)
+    problems = [Problem(e.file or "", e.line, "unreadable", e.cause) for e in found.unreadable]
+    problems += [*found.problems, *dict.fromkeys(lists.problems)]
+
+    groups = twins.by_image([sheet for sheet in found.sheets if sheet.image])
+    unpack_embedded(source, groups)
+    own = source.images.keys() - source.borrowed
+    names = samples.match(sorted({*own, *groups, *samples.without_labels()}))
+    _refuse_nothing(source, found, names, options.get("format"))
+    pictures = Pictures(source, names, groups, known_sizes, options.get("image_size"))
+    problems += samples.problems
+    problems += pictures.unpaired(options.get("skip_bad", False) or like is not None)
+    splits, leaks = stated_splits(source, names, groups, found.other_text)
+    problems += twins.keep_first(groups, pictures.sizes, found.unnamed)
+
+    sheets = [sheet for name in names for sheet in groups.get(name, ())]
+    problems += classes.lack_of_names(sheets, found.unnamed) + _guesses(pages, source, found)
+    class_names, listed = classes.in_order(sheets, lists)
+    gathered = Gathered(sheets, class_names, pictures)
+    gathered.make_pixels(voc_shift(options.get("voc_origin", 0)))
+    clip, predictions = options.get("clip", True), options.get("predictions", False)
+    gathered.repair(predictions=predictions, clip=clip, clip_all=clip_all)
+    unsized = gathered.unsized
+    if drops_unsized := unsized.any() and not keep_fractions:
+        if like is not None or unsized.sum() == len(groups):
+            raise _no_size(groups[names[int(unsized.argmax())]][0], like)
+        gathered.drop(unsized[gathered.image], "no-size", "is a fraction of an unknown size")
+
+    is_coco = bool(sheets) and sheets[0].format == "coco"
+    dataset = Dataset(
+        tuple(class_names),
+        samples.fill(_image_table(pictures).assign(split=splits)),
+        gathered.boxes(),
+        (*problems, *leaks, *pictures.problems, *gathered.problems),
+        category_ids={name: n for name, n in listed.items() if n >= 0} if is_coco else {},
+    )
+    if drops_unsized:
+        dataset, unsized = dataset.select(~unsized), unsized[~unsized]
+    counts = Counter([sheet.format for sheet in sheets])
+    formats = tuple(name for name in FORMATS if name in found.formats)
+    main = max(formats, key=counts.__getitem__, default=NO_LABELS)
+    return Reading(dataset, main, formats, dropped(gathered.problems), gathered.converted, unsized)
+
+
+def _guesses(pages: CodePages, source: Source, found: recognition.Found) -> list[Problem]:
+    """One problem, if the code page of labels or of a table had to be guessed."""
+    for file in (file for file in pages.guessed if file not in found.other_text):
+        message = (
+            f"this is not UTF-8, and was read as {pages.guessed[file][0]}. "
+            "If names from it look wrong, give --encoding."
+        )
+        name = file.removeprefix(os.path.join(source.root, ""))
+        return [Problem(name, None, "guessed-encoding", message)]
+    return []
+
+
+def _borrow_images(source: Source, truth: Dataset) -> dict[str, Size]:
+    """Let predictions pair with the images of their truth, and return the sizes of those."""
+    source.images = dict.fromkeys(truth.images["file"].tolist(), "")
+    source.borrowed = set(source.images)
+    return dict(zip(source.images, map(tuple, truth.sizes.tolist()), strict=True))
+
+
+def _paired_sheets(source: Source, lists: ClassLists, options: LoadOptions) -> recognition.Found:
+    """Every sheet, with the names of its classes and of its image."""
     only = format_named(name) if (name := options.get("format")) else None
     like = options.get("like")
     broken = lists.set_aside_broken() if options.get("skip_bad") else []
@@ -191,70 +220,26 @@ def _paired_sheets(
     found.unreadable += broken
     lists.forget({sheet.label for sheet in found.sheets})
     recognition.keep_one_kind(found, options.get("predictions", False))
-    unnamed = classes.name_classes(found, lists, given, like.classes if like else None)
+    classes.name_classes(found, lists, like.classes if like else None)
     classes.spell_alike(found.sheets)
     twins.drop_repeated_files(found)
     found.sheets = [sheet for sheet in found.sheets if sheet.labelled or sheet.name]
-    if not source.images and source.given.suffix.lower() != ".zip":
+    if not source.images and not source.is_zip:
         source.borrow_stated(found.sheets)
     found.unreadable += pair(found.sheets, source.images)
     if not options.get("skip_bad"):
         recognition.refuse_unreadable(found.unreadable, source)
-    return found, unnamed
+    return found
 
 
-def _make_pixels(
-    gathered: Gathered,
-    pictures: Pictures,
-    image_of_sheet: NDArray[np.int64],
-    clip_all: bool,
-    options: LoadOptions,
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Repair the boxes. Returns those that are left, and the images with fractions but no size."""
-    sheets, xyxy = gathered.sheets, gathered.xyxy
-    formats = np.array([sheet.format for sheet in sheets], dtype=str)
-    sizes = np.array(list(pictures.sizes.values()), np.float64).reshape(-1, 2)[image_of_sheet]
-    is_fraction = np.array([sheet.fractions for sheet in sheets], dtype=bool)
-    unsized = np.zeros(len(pictures.sizes), dtype=bool)
-    if is_fraction.any():
-        lacks_size = is_fraction & ~sizes.all(axis=1)
-        unsized[image_of_sheet[lacks_size]] = True
-        sizes[lacks_size] = NOMINAL_SIDE
-        with np.errstate(over="ignore"):
-            xyxy *= np.tile(np.where(is_fraction[:, None], sizes, 1), 2)[gathered.sheet]
-    if voc_shift(options.get("voc_origin", 0)):
-        xyxy[(formats == "voc")[gathered.sheet], :2] -= 1
-    pictures.check_stated_sizes(gathered)
-
-    is_predicted = np.array([sheet.predicted for sheet in sheets], dtype=bool)
-    if options.get("predictions"):
-        is_predicted[:] = True
-    elif "score" in gathered.extra and not is_predicted[gathered.sheet].all():
-        is_predicted[:] = False
-        # A trainer would refuse the extra column, and these are labels that a person accepted.
-        scored = next(sheet for sheet in sheets if "score" in (sheet.extra or {}))
-        message = "the scores left by automatic labelling, from this file on, were not read."
-        gathered.problems.append(Problem(scored.label, None, "scores-not-read", message))
-        del gathered.extra["score"]
-    as_it_is = (is_predicted | (not options.get("clip", True))) & (not clip_all)
-    sizes[as_it_is | ((formats == "mot") & (not clip_all))] = 0
-    kept = repair(xyxy, sizes[gathered.sheet], gathered.report, keep_flat=as_it_is[gathered.sheet])
-    is_unscored = kept & ~np.isfinite(gathered.extra.get("score", 1.0))
-    gathered.report(is_unscored, "dropped-not-a-number", "has no usable score, and is dropped.")
-    if unsized.any():
-        xyxy[unsized[image_of_sheet][gathered.sheet]] /= NOMINAL_SIDE
-    return kept & ~is_unscored, unsized
-
-
-def _image_table(
-    source: Source, names: list[str], sheets: list[Sheet | None], pictures: Pictures
-) -> pd.DataFrame:
-    sizes = np.array(list(pictures.sizes.values()), dtype=np.int64).reshape(-1, 2)
+def _image_table(pictures: Pictures) -> pd.DataFrame:
+    names, paths, groups = list(pictures.sizes), pictures.source.images, pictures.groups
+    sheets = [groups[name][0] if name in groups else None for name in names]
     table = {
         "file": names,
-        "path": [source.images.get(name, "") for name in names],
-        "width": sizes[:, 0],
-        "height": sizes[:, 1],
+        "path": [paths.get(name, "") for name in names],
+        "width": pictures.size_array[:, 0],
+        "height": pictures.size_array[:, 1],
         "labelled": [sheet is not None and sheet.labelled for sheet in sheets],
         "source": names,
     }
@@ -265,9 +250,8 @@ def _image_table(
 
 
 def _refuse_nothing(
-    source: Source, found: recognition.Found, names: list[str], options: LoadOptions
+    source: Source, found: recognition.Found, names: list[str], wanted: str | None
 ) -> None:
-    wanted = options.get("format")
     if not found.formats and (wanted or not names) and not found.unreadable:
         others = [problem.file for problem in found.problems if problem.code == "not-read"]
         seen = (

@@ -131,6 +131,9 @@ def read(file: LabelFile) -> list[Sheet]:
     extra = {name: column[order] for name, column in extra.items()}
     offsets = np.searchsorted(frames[order], np.arange(first, first + len(sheets) + 1)).tolist()
     for sheet, (start, stop) in zip(sheets, pairwise(offsets), strict=True):
+        if stop > start and not sheet.name:
+            cause = f"{FRAME_LIST} has no image for this frame."
+            raise file.error(cause, int(lines[start]), f"Remove the row, or delete {FRAME_LIST}.")
         sheet.classes, sheet.corners = names[start:stop], corners[start:stop]
         sheet.marks, sheet.listed = lines[start:stop], listed
         sheet.extra = {name: column[start:stop] for name, column in extra.items()} or None

@@ -34,6 +34,7 @@ _CLASS_LIST = re.compile(
     r"(?:(?:\w*_)?(?:classes|class_?names|names)|class|labels|(?:class|label)_list)\.txt"
     r"|.*\.(?:names|labels)"
 )
+_LIST_ENDINGS = ("s.txt", "t.txt", ".names", ".labels")  # Spares most files the pattern.
 _PLAIN = re.compile(r"[\w-]{4,40}\d", re.ASCII)
 _UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f\ud800-\udfff]|^[. ]|[. ]$')
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?|gt|det", re.I)
@@ -42,7 +43,8 @@ _LONGEST_STEM = 200  # In bytes. File systems allow 255, with the suffix.
 
 def is_class_list(path: str) -> bool:
     """Whether a file has a name that class lists have."""
-    return _CLASS_LIST.fullmatch(path.rpartition("/")[2].lower()) is not None
+    name = path.lower()
+    return name.endswith(_LIST_ENDINGS) and bool(_CLASS_LIST.fullmatch(name.rpartition("/")[2]))
 
 
 def folded(text: str) -> str:

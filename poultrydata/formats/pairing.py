@@ -8,7 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+
+import msgspec
 
 from poultrydata.core.dataset import SPLITS
 from poultrydata.core.errors import InputError
@@ -21,15 +22,14 @@ from poultrydata.formats.naming import (
     split_suffix,
     stem_key,
 )
-from poultrydata.formats.recognition import home
-from poultrydata.formats.sheet import Sheet
+from poultrydata.formats.sheet import Sheet, home
 from poultrydata.formats.table import FORMATS
 
 _PARTNER_WORDS = {"tir", "thermal", "ir", "infrared", "depth", "mask", "masks", "vis", "preview"}
 _SEQUENCES = {"mot", "bytetrack"}
 
 
-class _Claim(NamedTuple):
+class _Claim(msgspec.Struct, gc=False):
     """Where a sheet's image should be."""
 
     sheet: Sheet
@@ -133,7 +133,9 @@ class _Pairing:
         left = [c for c in self.claims if not c.sheet.image and c.sheet.label not in refused]
         left = [c for c in left if c.sheet.name and c.sheet.per_image]
         taken = {(c.sheet.format, c.sheet.image) for c in self.claims} if left else set()
-        wishes = [(c.sheet, self._best(c._replace(stem=stem_key(c.sheet.name)))) for c in left]
+        wishes = [
+            (c.sheet, self._best(_Claim(c.sheet, c.place, stem_key(c.sheet.name)))) for c in left
+        ]
         counts = Counter((sheet.format, *best) for sheet, best in wishes)
         for sheet, best in wishes:
             if len(best) == 1 == counts[key := (sheet.format, *best)] and key not in taken:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.progress import progress
 from poultrydata.core.summary import counted
 from poultrydata.formats.naming import split_suffix
-from poultrydata.formats.repair import ROUNDING, Gathered, turn_upright
 from poultrydata.formats.sheet import MAX_SIDE, Sheet
 from poultrydata.formats.source import Source
 from poultrydata.formats.table import FORMATS
@@ -18,8 +19,6 @@ from poultrydata.media.images import Header, read_header
 from poultrydata.media.output import write_whole
 
 Size = tuple[int, int]
-
-_STATE_SIZES = {"voc", "coco", "labelme", "cvat", "aihub"}
 
 # This many labels without an image, beside as many images without labels, are misnamed.
 _MANY, _MANY_SHARE = 3, 0.2
@@ -62,18 +61,17 @@ class Pictures:
             except (InputError, OSError) as error:
                 cause = error.cause if isinstance(error, InputError) else f"{error.strerror}."
                 self.problems.append(Problem(name, None, "damaged-image", cause))
-        self.sizes: dict[str, Size] = {}
-        for name in names:
-            if name in self.headers:
-                self.sizes[name] = self.headers[name][:2]
-                continue
-            for sheet in groups.get(name, ()):
-                if sheet.width and sheet.height:
-                    self.sizes[name] = sheet.width, sheet.height
-                    break
-            else:
-                size = known.get(name, (0, 0))
-                self.sizes[name] = size if all(size) else tuple(fallback or (0, 0))  # type: ignore[assignment]
+        unknown = (fallback[0], fallback[1]) if fallback else (0, 0)
+        self.sizes = {name: self._size(name, known) or unknown for name in names}
+        self.size_array = np.array(list(self.sizes.values()), dtype=np.int64).reshape(-1, 2)
+
+    def _size(self, name: str, known: dict[str, Size]) -> Size | None:
+        if name in self.headers:
+            return self.headers[name][:2]
+        for sheet in self.groups.get(name, ()):
+            if sheet.width and sheet.height:
+                return sheet.width, sheet.height
+        return known[name] if name in known and all(known[name]) else None
 
     def unpaired(self, go_on: bool) -> list[Problem]:
         """Labels that lack their image, and images that lack labels."""
@@ -101,29 +99,3 @@ class Pictures:
         return problems + [
             Problem(name, None, "no-label", message) for name in unlabelled if groups
         ]
-
-    def check_stated_sizes(self, gathered: Gathered) -> None:
-        """Report labels that state another size, and turn those drawn on a sideways picture."""
-        for position, sheet in enumerate(gathered.sheets if self.headers else ()):
-            header, stated = self.headers.get(sheet.image), (sheet.width, sheet.height)
-            if header is None or stated == header[:2]:
-                continue
-            if not any(stated) and sheet.format not in _STATE_SIZES:
-                continue
-            corners = gathered.xyxy[gathered.rows_of(position)]
-            is_sideways = header.orientation >= 5 and stated == (header.height, header.width)
-            if (
-                is_sideways
-                and not sheet.fractions
-                and (corners.reshape(-1, 2) - stated <= 1 + ROUNDING).all()
-            ):
-                turn_upright(corners, header.orientation, header[:2])
-                code = "turned-upright"
-                message = f"its boxes were drawn on {sheet.image} before its EXIF rotation."
-            else:
-                code = "size-differs"
-                message = (
-                    f"it gives {sheet.image} as {stated[0]}x{stated[1]}, but the image is "
-                    f"{header.width}x{header.height}, which was used."
-                )
-            self.problems.append(Problem(sheet.label, None, code, message))

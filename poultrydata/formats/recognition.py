@@ -11,7 +11,7 @@ from poultrydata.core.progress import progress
 from poultrydata.core.summary import counted
 from poultrydata.formats import yolo
 from poultrydata.formats.naming import is_class_list, split_named, stem_key
-from poultrydata.formats.sheet import Format, LabelFile, Sheet
+from poultrydata.formats.sheet import Format, LabelFile, Sheet, home
 from poultrydata.formats.source import LABEL_SUFFIXES, Source
 from poultrydata.formats.syntax import parse_json, parse_xml
 from poultrydata.formats.table import FORMATS
@@ -33,6 +33,7 @@ class Found:
     problems: list[Problem] = field(default_factory=list)
     other_text: list[str] = field(default_factory=list)  # Class lists, split lists, notes.
     formats: set[str] = field(default_factory=set)
+    unnamed: set[str] = field(default_factory=set)  # Files whose class ids have no names.
 
     def read(self, row: Format, file: LabelFile) -> None:
         self.formats.add(row.name)
@@ -77,9 +78,6 @@ def read_sheets(source: Source, only: Format | None, has_key_points: bool = Fals
         if is_run or not found.formats:
             cause = "this holds training runs" if is_run else "this is of a kind that is not read"
             found.problems.append(Problem(name, None, "not-read", f"{cause}, and was left out."))
-    for name, encoding in source.code_pages.values():
-        message = f"this is not UTF-8, and was read as {encoding}. Check the names in it."
-        found.problems += [Problem(name, None, "guessed-encoding", message)] * (name not in unknown)
     yolo.settle([sheet for sheet in found.sheets if sheet.format == "yolo"])
     return found
 
@@ -172,8 +170,15 @@ def keep_one_kind(found: Found, predictions: bool) -> None:
         for key, sheets in groups.items()
         if any(s.predicted for s in sheets) and all(s.predicted or not s.classes for s in sheets)
     }
-    unwanted = groups.keys() - predicted if predictions else predicted
-    if len(unwanted) < len(groups):
+    # A split in which the model found nothing has empty files, for images of its own.
+    seen = {stem_key(sheet.label) for key in predicted for sheet in groups[key]}
+    true = {
+        key
+        for key in groups.keys() - predicted
+        if any(s.classes or not s.per_image or stem_key(s.label) in seen for s in groups[key])
+    }
+    unwanted = true if predictions else predicted
+    if true and predicted:
         kind = "have no scores" if predictions else "are a model's output"
         for key in sorted(unwanted):
             message = f"these labels {kind}, and were not read. Give their own path to read them."
@@ -181,17 +186,12 @@ def keep_one_kind(found: Found, predictions: bool) -> None:
         found.sheets = [s for key, sheets in groups.items() if key not in unwanted for s in sheets]
 
 
-def home(sheet: Sheet) -> str:
-    """The set of labels that a sheet is part of: its folder, or its file if that has many."""
-    return sheet.label.rpartition("/")[0] if sheet.per_image else sheet.label
-
-
 def refuse_unreadable(errors: list[InputError], source: Source) -> None:
     """Stop, naming every file that cannot be read."""
     advice = "To go on without {}, add --skip-bad."
     if len(errors) == 1:
         error = errors[0]
-        is_inside = error.file in source.labels and source.given.suffix.lower() != ".zip"
+        is_inside = error.file in source.labels and not source.is_zip
         folder = source.given if source.given.is_dir() else source.given.parent
         file = folder / error.file if error.file and is_inside else error.file
         fix = f"{error.fix} {advice.format('it')}".strip()

@@ -18,11 +18,9 @@ from poultrydata.core.dataset import IMAGE_COLUMNS, SPLITS, Dataset
 from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.formats.naming import folded, split_named, stem_key
 from poultrydata.formats.sheet import side
-from poultrydata.formats.source import Source, StrPath
+from poultrydata.formats.source import SAMPLES, Source, StrPath
 from poultrydata.media.tables import read_number, read_table, write_table
 from poultrydata.media.text import plain_name
-
-SAMPLES = "samples.csv"
 
 _ALWAYS = ("file", "source", "split", "group", "parent")
 _FILE_COLUMNS = ("file", "filename", "file_name", "image")
@@ -52,12 +50,54 @@ def write_samples(dataset: Dataset, folder: StrPath) -> None:
     write_table(Path(folder, SAMPLES), pd.DataFrame(columns))
 
 
-class Samples:
-    """The samples.csv of a source, tied to its images."""
+def tables_of(source: Source) -> list[Path]:
+    """Those inside the source, the topmost last; or that of the dataset that it is a part of."""
+    inside = [Path(p) for name, p in source.side.items() if Path(name).name.lower() == SAMPLES]
+    above = (folder / SAMPLES for folder in (source.root, *source.outer))
+    return sorted(inside, key=lambda path: -len(path.parts)) or [*filter(Path.is_file, above)][:1]
 
-    def __init__(self, path: Path, source: Source) -> None:
+
+class Samples:
+    """What the samples.csv files of a source say of its images. A later table has the last word."""
+
+    def __init__(self, source: Source, paths: Sequence[Path]) -> None:
+        self.problems: list[Problem] = []
+        # Datasets that lie side by side repeat names, so each table keeps to its own folder.
+        self._tables = [_Table(path, source, is_alone=len(paths) == 1) for path in paths]
+        self.sizes = {name: size for table in self._tables for name, size in table.sizes.items()}
+
+    def without_labels(self) -> set[str]:
+        """Images that belong to the dataset, although neither they nor any labels are here."""
+        return {name for table in self._tables for name in table.without_labels() if name}
+
+    def match(self, names: list[str]) -> list[str]:
+        """Find the rows of these images, and give them back in the order of their rows."""
+        for table in self._tables:
+            self.problems += table.match([name for name in names if name.startswith(table.scope)])
+        listed = [name for table in self._tables for name in table.rows]
+        return list(dict.fromkeys([*listed, *names])) if listed else names
+
+    def fill(self, images: pd.DataFrame) -> pd.DataFrame:
+        """`images` with what the tables say of them. An empty cell changes nothing."""
+        known = {*images.columns, *IMAGE_COLUMNS}
+        for table in self._tables:
+            images = table.fill(images)
+        for name in images.columns.difference(list(known), sort=False):
+            images[name] = _typed(images[name].tolist())
+        return images
+
+
+class _Table:
+    """One samples.csv, tied to its images."""
+
+    def __init__(self, path: Path, source: Source, is_alone: bool) -> None:
         self.path, self.source = path, source
-        self.is_own = path.parent.is_relative_to(source.root) and not source.borrowed
+        is_inside = path.parent.is_relative_to(source.root)
+        parts = path.parent.relative_to(source.root).parts if is_inside else ()
+        self.folder = "".join(f"{part}/" for part in parts)
+        self.scope = "" if is_alone else self.folder
+        self.rows: dict[str, int] = {}
+        self.is_own = is_inside and not (is_alone and source.borrowed)
         self.is_own &= source.given.suffix.lower() not in {".xml", ".json", ".txt", ".yaml", ".yml"}
         table = read_table(path, expect=(*_FILE_COLUMNS, *IMAGE_COLUMNS, "folder"))
         key = next((name for name in _FILE_COLUMNS if name in table), None)
@@ -68,15 +108,6 @@ class Samples:
         self.names: list[str] = [""] * len(self.files)
         self.sizes: dict[str, tuple[int, int]] = {}
         self._locate()
-
-    @classmethod
-    def of(cls, source: Source) -> Samples | None:
-        """The one at the top of the source, or of the dataset that the source is a part of."""
-        inside = [Path(p) for name, p in source.side.items() if Path(name).name.lower() == SAMPLES]
-        inside = [p for p in inside if p.parent == source.root] or inside[: len(inside) == 1]
-        above = [folder / SAMPLES for folder in (source.root, *source.outer)]
-        path = next((path for path in (*inside, *above) if path.is_file()), None)
-        return cls(path, source) if path else None
 
     def _locate(self) -> None:
         """Find each row's image, and put the thermal partners aside."""
@@ -93,12 +124,11 @@ class Samples:
         if not {"width", "height"} <= set(table):
             return
         # A row with a size stands in for its image, so that labels alone are a whole dataset.
-        elsewhere = set(map(stem_key, name_of.values()))
+        elsewhere = {stem_key(name) for name in name_of.values() if name.startswith(self.scope)}
         sizes = zip(
             map(side, table["width"].tolist()), map(side, table["height"].tolist()), strict=True
         )
-        prefix = self.path.parent.relative_to(source.root) if self.is_own else Path()
-        top = "".join(f"{part}/" for part in prefix.parts)
+        top = self.folder if self.is_own else ""
         for row, (file, size) in enumerate(zip(self.files, sizes, strict=True)):
             is_free = file and top + file not in source.images and stem_key(file) not in elsewhere
             if not self.names[row] and is_free:
@@ -110,15 +140,13 @@ class Samples:
         return os.path.normpath(os.path.join(self.path.parent, file))
 
     def without_labels(self) -> set[str]:
-        """Images that belong to the dataset, although neither they nor any labels are here."""
         if not self.is_own or "labelled" not in self.table:
             return set()
         return {name for name, cell in zip(self.names, self.table["labelled"], strict=True) if cell}
 
-    def match(self, names: Sequence[str]) -> tuple[dict[str, int], list[Problem]]:
-        """The row of each image that has one. A row may give only the end of the image's path."""
-        known = set(names)
-        rows: dict[str, int] = {}
+    def match(self, names: Sequence[str]) -> list[Problem]:
+        """Fill `rows`. A row may give only the end of its image's path."""
+        known, rows = set(names), self.rows
         by_stem: dict[str, list[str]] = {}
         if not all(self.names):
             for name in known:
@@ -133,15 +161,14 @@ class Samples:
                     raise self._error(row, cause, "Keep one of the two rows.")
             elif self.is_own:
                 message = f"there is no image called {file!r}, so this row was not used."
-                problems.append(
-                    Problem(SAMPLES, int(self.table.index[row]), "unknown-image", message)
-                )
+                line = int(self.table.index[row])
+                problems.append(Problem(self.folder + SAMPLES, line, "unknown-image", message))
         if problems and names and not rows:
             fix = f"Give paths relative to this file, such as {names[0]}."
             raise self._error(
                 0, f"no row names an image here: the first has {self.files[0]!r}.", fix
             )
-        return rows, problems
+        return problems
 
     def _cells(self, row: int) -> pd.Series:
         return self.table.iloc[row].drop("file")
@@ -159,8 +186,8 @@ class Samples:
             raise self._error(row, cause, "Give its path, relative to this file.")
         return fitting[0] if fitting else ""
 
-    def fill(self, images: pd.DataFrame, rows: dict[str, int]) -> pd.DataFrame:
-        """`images` with what the table says of them. An empty cell changes nothing."""
+    def fill(self, images: pd.DataFrame) -> pd.DataFrame:
+        rows = self.rows
         picked = np.array([rows.get(name, -1) for name in images["file"].tolist()], dtype=np.int64)
         is_ours = set(_ALWAYS) <= set(self.table)  # There, an empty split is meant as it stands.
         columns: dict[str, Any] = {}
@@ -184,7 +211,7 @@ class Samples:
             elif name in images:
                 columns[name] = np.where(is_given, cells, images[name].to_numpy(object))
             else:
-                columns[name] = cells if name in IMAGE_COLUMNS else _typed(cells.tolist())
+                columns[name] = cells
         others = [name for name in images if name not in columns]
         return pd.concat([pd.DataFrame(columns, images.index), images[others]], axis=1)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from poultrydata.core.dataset import Dataset
 
 MAX_SIDE = 1_000_000
+NO_LINE = 0  # The mark of a box in a format that is exported as one line.
 
 # What each optional column of `Boxes` holds for a box that lacks it.
 ABSENT: dict[str, Any] = {"score": 1.0, "track_id": -1, "crowd": False, "difficult": False}
@@ -48,7 +49,7 @@ class LabelFile(msgspec.Struct):
 class Note(NamedTuple):
     """A problem met while reading. A code that starts with `dropped-` stands for one box."""
 
-    mark: int | None
+    mark: int
     code: str
     message: str
 
@@ -105,14 +106,13 @@ class Sheet(msgspec.Struct, gc=False):
         self.classes.append(sys.intern(name))  # Two million boxes have a handful of names.
         self.corners.extend(corners)
 
-    def note(self, mark: int | None, code: str, message: str) -> None:
+    def note(self, mark: int, code: str, message: str) -> None:
         self.notes = self.notes or []
         self.notes.append(Note(mark, code, message))
 
     def drop_shape(self, mark: int, kind: str) -> None:
-        self.note(
-            mark, "dropped-shape", f"a shape of the kind {kind!r} has no box, and is dropped."
-        )
+        message = f"a shape of the kind {kind!r} has no box, and is dropped."
+        self.note(mark, "dropped-shape", message)
 
     def outline(self, kind: str, xs: Sequence[float], ys: Sequence[float]) -> list[float]:
         """The bounding box of a shape, which is counted as a conversion."""
@@ -122,6 +122,11 @@ class Sheet(msgspec.Struct, gc=False):
     def converted(self, kind: str) -> None:
         self.shapes = self.shapes or []
         self.shapes.append(kind)
+
+
+def home(sheet: Sheet) -> str:
+    """The set of labels that a sheet is part of: its folder, or its file if that has many."""
+    return sheet.label.rpartition("/")[0] if sheet.per_image else sheet.label
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 from poultrydata.core.errors import InputError, suggest
@@ -22,24 +20,26 @@ from poultrydata.formats.naming import (
 )
 from poultrydata.formats.sheet import LabelFile, Sheet
 from poultrydata.media.images import IMAGE_SUFFIXES
-from poultrydata.media.text import decode_text, guess_encoding
+from poultrydata.media.text import decode_text
 
 StrPath = str | os.PathLike[str]
 
 MAX_LABEL_BYTES = 2**31
 MAX_DEPTH = 40
+SAMPLES = "samples.csv"
 LABEL_SUFFIXES = (".xml", ".json", ".txt", ".csv")
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _SIDE_SUFFIXES = (*YAML_SUFFIXES, ".names", ".labels", ".data")
-_OWN_TABLES = ("samples.csv", "ledger.csv")
+_OWN_TABLES = (SAMPLES, "ledger.csv")
 _ARCHIVES = (".zip", ".rar", ".7z", ".tar", ".gz", ".tgz")
 _UNREAD_SUFFIXES = (*_ARCHIVES, ".tfrecord", ".record", ".jsonl", ".ndjson", ".mat", ".parquet")
 _NEVER_DATA = {"__macosx", "__pycache__", "@eadir", "segmentationclass", "segmentationobject"}
 _NEVER_DATA |= {"site-packages", "node_modules"}
+_NEVER_DATA |= {"$recycle.bin", "system volume information", "lost+found"}  # At the top of a drive.
 _TRAINING_RUNS = re.compile(r"(?:^|/)runs/(?:detect|segment|obb|pose|train/exp|val/exp)")
 _PICTURES_OF_RESULTS = ("card/", "figures/", "report/")
-_FILES_TO_GUESS_FROM = 300
+_XML_ENCODING = re.compile(rb"<\?xml[^>]*encoding=.((?!utf)[\w-]+)", re.I)
 _SMALL_FILE = 2**16  # Most label files are read whole in one system call.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
@@ -56,7 +56,6 @@ class Source:
         borrowed: Images outside what was asked for. They count only if a label is theirs.
         outer: The folders above `root` that may hold the same dataset's class list and samples.
         config: The data.yaml, if that is what was asked for.
-        code_pages: For each folder with labels that are not UTF-8, the first and its encoding.
     """
 
     given: Path
@@ -68,7 +67,10 @@ class Source:
     borrowed: set[str] = field(default_factory=set)
     outer: list[Path] = field(default_factory=list)
     config: Path | None = None
-    code_pages: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    @property
+    def is_zip(self) -> bool:
+        return self.given.suffix.lower() == ".zip" and not self.given.is_dir()
 
     def add_folder(self, folder: Path, prefix: str = "") -> None:
         for name, path in _walk(os.fspath(folder), prefix, ()):
@@ -80,37 +82,26 @@ class Source:
             elif suffix in LABEL_SUFFIXES:
                 self.labels[name] = path
             elif suffix in IMAGE_SUFFIXES:
-                if not name.startswith(_PICTURES_OF_RESULTS):
-                    self.images[name] = path
+                self.images[name] = path
             elif suffix in _SIDE_SUFFIXES:
                 self.side[name] = path
             elif suffix in _UNREAD_SUFFIXES:
                 self.unread[name] = None
+        tops = {"", *(name.removesuffix(SAMPLES) for name in self.side if name.endswith(SAMPLES))}
+        results = tuple(top + name for top in tops for name in _PICTURES_OF_RESULTS)
+        for name in [name for name in self.images if name.startswith(results)]:
+            del self.images[name]
 
     def read(self, name: str) -> LabelFile:
         """One of `labels`, as UTF-8."""
-        data = _read_bytes(name, self.labels[name])
+        path = self.labels[name]
+        data = _read_bytes(name, path)
         if not data.isascii() or b"\0" in data[:4]:
-            encoding = None
-            if _is_in_code_page(data):
-                stated = re.match(rb"<\?xml[^>]*encoding=.((?!utf)[\w-]+)", data, re.I)
-                encoding = stated[1].decode() if stated else self._code_page(name)
-                encoding = "gb18030" if encoding.lower() == "gb2312" else encoding
-            data = decode_text(data, name, encoding).encode()
-        return LabelFile(name, self.labels[name], data)
-
-    def _code_page(self, first: str) -> str:
-        """One guess from many files, so that a short name is read alike in all of a folder's."""
-        folder = first.rpartition("/")[0]
-        if folder not in self.code_pages:
-            sample = []
-            beside = (name for name in self.labels if name.rpartition("/")[0] == folder)
-            for name in (first, *islice(beside, _FILES_TO_GUESS_FROM)):
-                with suppress(InputError):
-                    data = _read_bytes(name, self.labels[name])
-                    sample += [data] * _is_in_code_page(data)
-            self.code_pages[folder] = first, guess_encoding(b" ".join(sample))
-        return self.code_pages[folder][1]
+            declaration = _XML_ENCODING.match(data)
+            declared = declaration[1].decode().lower() if declaration else None
+            # Programs that declare GB2312 write its superset.
+            data = decode_text(data, name, "gb18030" if declared == "gb2312" else declared).encode()
+        return LabelFile(name, path, data)
 
     def borrow_stated(self, sheets: Sequence[Sheet]) -> None:
         """Find images by the relative paths in their labels, no farther out than our parent."""
@@ -139,7 +130,7 @@ def find_source(src: StrPath, images: StrPath | None = None) -> Source:
 
         source = Source(given, unpacked(given))
         source.add_folder(source.root)
-    elif path.is_dir() or suffix in (*YAML_SUFFIXES, ".data") or path.name.lower() == "samples.csv":
+    elif path.is_dir() or suffix in (*YAML_SUFFIXES, ".data") or path.name.lower() == SAMPLES:
         root = path if path.is_dir() else path.parent
         source = Source(given, root, outer=_outer(root))
         if suffix in YAML_SUFFIXES:
@@ -162,7 +153,7 @@ def find_source(src: StrPath, images: StrPath | None = None) -> Source:
         )
     if images is not None:
         _use_images(source, _existing(images))
-    elif source.labels and not source.images and suffix != ".zip":
+    elif source.labels and not source.images and not source.is_zip:
         _borrow_nearby(source, path)
     return source
 
@@ -182,12 +173,6 @@ def _read_bytes(name: str, path: str) -> bytes:
         raise InputError(f"{error.strerror}.", file=name) from None
     cause = f"a label file may hold at most {MAX_LABEL_BYTES:,} bytes."
     raise InputError(cause, file=name, fix="Divide it.")
-
-
-def _is_in_code_page(data: bytes) -> bool:
-    if data.isascii() or b"\0" in data:
-        return False
-    return len(data.decode(errors="ignore").encode()) < len(data)
 
 
 def _existing(given: StrPath) -> Path:

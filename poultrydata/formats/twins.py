@@ -11,8 +11,8 @@ from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.summary import counted
 from poultrydata.formats.naming import place, split_of_folder, stem_key
 from poultrydata.formats.pairing import label_folder
-from poultrydata.formats.recognition import Found, home
-from poultrydata.formats.sheet import Sheet
+from poultrydata.formats.recognition import Found
+from poultrydata.formats.sheet import Sheet, home
 from poultrydata.formats.table import FORMATS
 
 TOLERANCE = 1.5  # Pixels. LabelImg cuts VOC's corners to whole numbers, and some count from 1.
@@ -59,7 +59,7 @@ def by_image(sheets: Sequence[Sheet]) -> dict[str, list[Sheet]]:
     return groups
 
 
-def compare(
+def keep_first(
     groups: dict[str, list[Sheet]], sizes: dict[str, tuple[int, int]], unnamed: set[str]
 ) -> list[Problem]:
     """Report where twins differ, and leave in `groups` only the sheets to read.

@@ -83,7 +83,7 @@ def _object(text: bytes, follows_another: bool = True) -> tuple[str, bool] | Non
         return None
     leaves = re.findall(rb"<([a-z]+)>([^<]*)</([a-z]+)>", text)
     values = {tag: value.decode().strip() for tag, value, _ in leaves}
-    is_unusual = b"&" in text or values.keys() & {b"score", b"confidence"}
+    is_unusual = b"&" in text or values.keys() & {b"score", b"confidence", b"deleted"}
     if is_unusual or not values.get(b"name") or any(start != end for start, _, end in leaves):
         return None
     return values[b"name"], is_on(values.get(b"difficult"))

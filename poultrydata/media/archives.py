@@ -28,12 +28,13 @@ def unpacked(path: Path) -> Path:
     try:
         with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.infolist() if not m.filename.endswith(("/", "\\"))]
-            content = [(member.filename, member.CRC, member.file_size) for member in members]
+            named = dict(zip(_names(members, path), members, strict=True))
+            content = [(name, member.CRC, member.file_size) for name, member in named.items()]
             folder = cache_folder("archives") / hash_value(content)[:24]
             if not folder.is_dir():
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 _check_size(members, path, shutil.disk_usage(folder.parent).free)
-                _unpack(archive, dict(zip(_names(members, path), members, strict=True)), folder)
+                _unpack(archive, named, folder)
             return folder
     except _DAMAGE as error:
         raise InputError(
@@ -63,7 +64,7 @@ def _names(members: list[zipfile.ZipInfo], path: Path) -> list[str]:
     legacy = [
         i for i, m in enumerate(members) if not (m.flag_bits & _UTF8_FLAG or names[i].isascii())
     ]
-    with suppress(InputError, UnicodeError, ValueError):
+    with suppress(ValueError):
         stored = "\n".join(names[i] for i in legacy).encode("cp437")
         decoded = dict(zip(legacy, decode_text(stored, path).split("\n"), strict=True))
         names = [decoded.get(i, name) for i, name in enumerate(names)]

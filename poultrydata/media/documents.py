@@ -114,7 +114,7 @@ def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
             line=error.problem_mark.line + 1 if error.problem_mark else None,
             fix="Indent with spaces, and put Windows paths in single quotes.",
         ) from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         if isinstance(error, InputError):
             raise
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
@@ -46,14 +47,17 @@ def read_table(path: str | os.PathLike[str], *, expect: Collection[str] = ()) ->
     text = read_text(path).rstrip("\x1a")
     try:
         separator, header_row = _layout(text, expect, path)
-        reader = _reader(text, separator)
+        reader = _reader(text + "\n\n", separator)
         header = [cell.strip() for cell in next(islice(reader, header_row, None))]
-        rows = {}
+        rows, line = {}, reader.line_num + 1
         for row in reader:
-            rows[reader.line_num] = [cell.strip() for cell in row]
+            rows[line], line = [cell.strip() for cell in row], reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"this is not valid CSV: {error}.", file=path) from None
 
+    if rows.get(last := max(rows, default=header_row + 1), True):  # It took in the added lines.
+        cause = "a quote in this row is never closed."
+        raise InputError(cause, file=path, line=last, fix="Close it, or remove it.")
     width = len(header)
     for line, row in list(rows.items()):
         is_comment = width > 1 and row and row[0].startswith("# ") and not any(row[1:])
@@ -72,7 +76,7 @@ def read_table(path: str | os.PathLike[str], *, expect: Collection[str] = ()) ->
         rows = {line: list(map(unguarded, row)) for line, row in rows.items()}
 
     names = [_key(name) if _key(name) in expect else unguarded(name) for name in header]
-    if repeated := [name for name in names if name and names.count(name) > 1]:
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"two columns are called {repeated[0]!r}.", file=path, fix="Rename one.")
     labels = [name or f"column {number}" for number, name in enumerate(names, start=1)]
     table = pd.DataFrame(list(rows.values()), index=list(rows), columns=labels, dtype=str)

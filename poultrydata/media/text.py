@@ -1,19 +1,34 @@
-"""Text from files, in whatever encoding they were saved."""
+"""Text from files: Unicode, or else a code page of Windows."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import unicodedata
-from contextlib import suppress
+from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 
 from poultrydata.core.errors import InputError
 
-# The code pages of Windows in Chinese, Korean, Japanese, Western, Arabic and Cyrillic scripts.
-_CODE_PAGES = ("gb18030", "cp949", "cp932", "cp1252", "cp1256", "cp1251")
-# A few class names are too little for statistics, but in this field one of them is a chicken.
-_CHICKEN = {"gb18030": "鸡", "cp949": "닭"}
+# Chinese, Korean, Japanese; Western, Central European, Turkish, Cyrillic, Greek, Arabic, Thai.
+CODE_PAGES = (
+    "gb18030",
+    "cp950",
+    "cp949",
+    "cp932",
+    "cp1252",
+    "cp1250",
+    "cp1254",
+    "cp1251",
+    "cp1253",
+    "cp1256",
+    "cp874",
+)
+
+# A job that knows more than a file's bytes do sets this, to name the code page of each file.
+code_page_of: ContextVar[Callable[[bytes, str], str] | None] = ContextVar("code_page", default=None)
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -21,33 +36,28 @@ def read_text(path: str | os.PathLike[str]) -> str:
     return decode_text(Path(path).read_bytes(), path)
 
 
-def decode_text(data: bytes, file: str | os.PathLike[str], encoding: str | None = None) -> str:
-    """The text in `data`, which came from `file`. `encoding` is for text that is not UTF-8."""
-    if b"\0" not in data[:4]:  # UTF-16 without a byte order mark would pass as UTF-8.
-        with suppress(UnicodeDecodeError):
-            return data.decode("utf-8-sig")
+def decode_text(data: bytes, file: str | os.PathLike[str], declared: str | None = None) -> str:
+    """The text in `data`, which came from `file`. `declared` counts if that is not Unicode."""
     try:
-        return data.decode(encoding or guess_encoding(data)).removeprefix("\ufeff")
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        choose = code_page_of.get()
+        encoding = declared or (choose(data, os.fspath(file)) if choose else guess_code_page(data))
+    try:
+        return data.decode(encoding)
     except (UnicodeError, LookupError):
-        raise InputError(
-            "this is not text in any known encoding.", file=file, fix="Save it as UTF-8."
-        ) from None
+        cause = f"this is not text in UTF-8, or in {encoding}."
+        raise InputError(cause, file=file, fix="Save it as UTF-8.") from None
+
+
+def guess_code_page(data: bytes) -> str:
+    """The likeliest code page. A few words are too little to be sure of it."""
+    import chardet
+
+    found = chardet.detect(data, include_encodings=CODE_PAGES, empty_input_encoding="cp1252")
+    return found["encoding"] or "cp1252"
 
 
 def plain_name(text: str) -> str:
     """A class, a farm or a video as one spelling, whatever accents and spaces it was typed with."""
     return re.sub(r"[\x00-\x1f\xa0]", " ", unicodedata.normalize("NFC", text)).strip()
-
-
-def guess_encoding(data: bytes) -> str:
-    """The likeliest encoding of text that is not UTF-8. One lone letter can be misjudged."""
-    import chardet
-
-    if b"\0" in data or data.startswith((b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf")):
-        return chardet.detect(data)["encoding"] or "utf-16-le"
-    for encoding, word in _CHICKEN.items():
-        if word in data.decode(encoding, "ignore"):
-            return encoding
-    # A label file is markup around a name or two, and the markup would outvote them.
-    words = dict.fromkeys(w for w in re.split(rb"[<>\"',;/\s]", data) if not w.isascii())
-    return chardet.detect(b" ".join(words), include_encodings=_CODE_PAGES)["encoding"] or "utf-8"

@@ -261,15 +261,6 @@ def test_yolo_scores_and_track_ids(tmp_path, row, score, track):
 
 
 @pytest.mark.parametrize(
-    ("name", "encoding"),
-    [("鸡头", "gbk"), ("병아리", "cp949"), ("Küken", "cp1252"), ("مرغ", "utf-8")],
-)
-def test_names_in_other_encodings(tmp_path, name, encoding):
-    files = {f"{name} (1).v2.xml": voc(BOX, name=name).encode(encoding), f"{name} (1).v2.JPG": JPEG}
-    assert boxes(load(write(tmp_path, files))) == {f"{name} (1).v2.JPG": [(name, *BOX)]}
-
-
-@pytest.mark.parametrize(
     ("categories", "classes"),
     [
         ([(0, "birds", "none"), (1, "hen", "birds")], ("hen",)),

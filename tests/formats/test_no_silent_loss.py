@@ -1,0 +1,92 @@
+"""Files from which boxes, or what is known of an image, could go missing without a word."""
+
+import shutil
+
+import pytest
+
+from poultrydata import InputError
+from poultrydata.formats import load, save
+from tests.formats.files import BOX, JPEG, ROW, boxes, coco, codes, voc, write
+
+HEN = ("hen", *BOX)
+PERCENT = {"x": 5, "y": 20, "width": 20, "height": 40, "rectanglelabels": ["hen"]}
+CENTRED = {"label": "hen", "coordinates": {"x": 30, "y": 40, "width": 40, "height": 40}}
+HEADER = "filename,class,xmin,ymin,xmax,ymax"
+
+
+def task(*regions):
+    return [{"data": {"image": "a.jpg"}, "annotations": [{"result": list(regions)}]}]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"l.json": task({"type": "rectanglelabels", "value": PERCENT})},
+        {"l.json": task({"value": PERCENT, "original_width": 1, "original_height": 1})},
+        {"l.json": [{"image": "a.jpg", "label": [PERCENT]}]},
+        {"l.csv": "filename,class,xmin,ymin,width,height\na.jpg,hen,10,20,40,40\n"},
+        {"a.xml": voc(BOX, BOX).replace("</name>", "</name><deleted>1</deleted>", 1)},
+    ],
+)
+def test_rarer_dialects(tmp_path, files):
+    assert boxes(load(write(tmp_path, files | {"a.jpg": JPEG}))) == {"a.jpg": [HEN]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("l.json", task({"value": PERCENT | {"rotation": 9}}), "original_width"),
+        ("l.json", task({"value": {"sequence": [PERCENT]}}), "videos"),
+        ("l.json", {k.replace("annotations", "boxes"): v for k, v in coco({}).items()}, "key"),
+        ("l.json", [{"image": "a.jpg", "annotations": [], "boxes": [CENTRED]}], "key"),
+        ("l.csv", f'{HEADER}\na.jpg,hen,1,2,3,"4\na.jpg,hen,1,2,3,4\n', "line 2: a quote"),
+        ("l.csv", 'a.jpg,1,2,3,4,"hen\na.jpg,1,2,3,4,hen\n', "not valid CSV"),
+        ("l.csv", "file,class,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,hen,1,2,9,3,8,9,0,8\n", "not a table"),
+    ],
+)
+def test_what_cannot_be_read_whole_is_refused(tmp_path, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        load(write(tmp_path, {name: content, "a.jpg": JPEG}) / name)
+
+
+def test_a_mask_without_a_size_is_dropped_with_a_record(tmp_path):
+    labels = coco({"bbox": [], "segmentation": {"size": [], "counts": [1, 2]}})
+    assert codes(load(write(tmp_path, {"l.json": labels}))) == ["dropped-not-a-number"]
+
+
+def test_a_table_keeps_its_scores_and_shows_an_image_in_two_splits(tmp_path):
+    rows = "a.jpg,hen,10,20,50,60,0.5,train\na.jpg,hen,10,20,50,60,0.5,test\n"
+    dataset = load(write(tmp_path, {"l.csv": f"{HEADER},conf,split\n{rows}", "a.jpg": JPEG}))
+    assert dataset.boxes.score.tolist() == [0.5]
+    assert "in-two-splits" in codes(dataset)
+
+
+def test_a_row_for_a_frame_that_has_no_image(tmp_path):
+    files = {"frames.json": [None, ["a.jpg", 200, 100]], "gt/gt.txt": "1,1,10,20,40,40,1,1,1\n"}
+    with pytest.raises(InputError, match=r"line 1: frames\.json has no image"):
+        load(write(tmp_path, files))
+
+
+def test_predictions_with_a_split_in_which_nothing_was_found(tmp_path):
+    files = {"labels/train/a.txt": "", "labels/val/b.txt": ROW.replace("\n", " 0.5\n")}
+    dataset = load(write(tmp_path, files), image_size=(200, 100), classes=["hen"])
+    assert list(boxes(dataset).values()) == [[], [HEN]]
+
+
+def test_datasets_side_by_side_keep_their_groups(tmp_path):
+    hens = load(write(tmp_path / "raw", {"a.xml": voc(BOX), "a.jpg": JPEG}))
+    for farm, age in (("north", 21), ("south", 35)):
+        save(hens.with_columns(group=farm, age=age), tmp_path / "both" / farm, "voc")
+    write(tmp_path, {"both/samples.csv": "file,group\nsouth/images/a.jpg,barn\n"})
+    images = load(tmp_path / "both").images
+    assert images[["file", "group", "age"]].values.tolist() == [
+        ["north/images/a.jpg", "north", 21],
+        ["south/images/a.jpg", "barn", 35],
+    ]
+
+
+def test_the_figures_of_a_zipped_release_are_not_its_images(tmp_path):
+    files = {"a.xml": voc(BOX), "a.jpg": JPEG, "samples.csv": "file\na.jpg", "card/c.jpg": JPEG}
+    write(tmp_path / "release", files)
+    archive = shutil.make_archive(tmp_path / "release", "zip", tmp_path, "release")
+    assert load(archive).images["file"].tolist() == ["release/a.jpg"]
