@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
+from poultrydata.cli import reading
 from poultrydata.cli.options import AsJson, comma_list
 from poultrydata.cli.printing import show
 from poultrydata.core.errors import InputError
+from poultrydata.detectors.defaults import LABEL_SCORE, LEAST_SCORE
 
-_SCORE_FOR_LABELS = 0.25
 
-
+@reading.options
 def predict(
     detector: Annotated[
         str,
@@ -31,6 +32,7 @@ def predict(
             help="COCO results (.json), a video's table (.csv), or with --to a folder.",
         ),
     ],
+    read: reading.Options,
     to: Annotated[
         str, typer.Option(metavar="FORMAT,...", help="Write labels to correct, with the images.")
     ] = "",
@@ -38,11 +40,14 @@ def predict(
     min_score: Annotated[
         float | None,
         typer.Option(
-            min=0, max=1, help="Leave out weaker boxes.", show_default="0.001, or 0.25 with --to"
+            min=0,
+            max=1,
+            help="Leave out weaker boxes.",
+            show_default=f"{LEAST_SCORE}, or {LABEL_SCORE} with --to",
         ),
     ] = None,
     device: Annotated[
-        str | None, typer.Option(help="Such as cpu or cuda:1.", show_default="a GPU if any")
+        str | None, typer.Option(help="Such as cpu or cuda:1.", show_default="a GPU, if any")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -51,8 +56,8 @@ def predict(
     Example: `poultrydata predict weights.safetensors new-frames --out predictions.json`
     """
     from poultrydata import detectors, formats, tracking
-    from poultrydata.detectors.inference import LEAST_SCORE
     from poultrydata.formats.predictions import write_predictions
+    from poultrydata.formats.table import writable
     from poultrydata.media.output import output_file, output_folder
     from poultrydata.tracking.files.reading import is_video
 
@@ -62,10 +67,13 @@ def predict(
     if not to and suffix != ".json" and not (of_video and suffix == ".csv"):
         fix = "End it in .json, or in .csv for a video, or give --to for a folder of labels."
         raise InputError("the output's name does not tell its format.", file=out, fix=fix)
+    writable(comma_list(to))  # A mistyped format must not cost the run.
     if min_score is None:
-        min_score = _SCORE_FOR_LABELS if to else LEAST_SCORE
+        min_score = LABEL_SCORE if to else LEAST_SCORE
     with (output_folder if to else output_file)(out, "predict", [source]) as staged:
-        found = detectors.predict(detector, source, split=split, min_score=min_score, device=device)
+        found = detectors.predict(
+            detector, source, split=split, min_score=min_score, device=device, **read
+        )
         if to:
             labels = found.replace(boxes=found.boxes.replace(score=None))
             formats.write_dataset(labels, staged, comma_list(to))

@@ -1,4 +1,4 @@
-"""`poultrydata receptive-field`."""
+"""`poultrydata receptive-field`"""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import typer
 from poultrydata.cli import reading
 from poultrydata.cli.options import AsJson, Source
 from poultrydata.cli.printing import show
+from poultrydata.detectors.defaults import FIELD_PICTURES, FIELD_STRIDE
 
 
 @reading.options
@@ -24,8 +25,10 @@ def receptive_field(
     ] = None,
     stride: Annotated[
         int, typer.Option(help="Which of the maps that the head reads: 8, 16 or 32.")
-    ] = 32,
-    pictures: Annotated[int, typer.Option(min=1, help="How many pictures to average over.")] = 20,
+    ] = FIELD_STRIDE,
+    pictures: Annotated[
+        int, typer.Option(min=1, help="How many pictures to average over.")
+    ] = FIELD_PICTURES,
     device: Annotated[
         str | None, typer.Option(help="Such as cpu or cuda:1.", show_default="a GPU, if any")
     ] = None,
@@ -35,15 +38,15 @@ def receptive_field(
 
     Example: `poultrydata receptive-field farm/images r18.safetensors fcbd.safetensors --out f.png`
     """
-    from poultrydata import formats
     from poultrydata.harness import receptive_fields
 
     result = receptive_fields.receptive_field(
-        formats.load(src, **read),
+        src,
         *weights,
         out=out,
         stride=stride,
         pictures=pictures,
         device=device,
+        **read,
     )
     show(result, as_json, out=out)

@@ -15,7 +15,7 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.progress import announce
 from poultrydata.core.summary import counted
 from poultrydata.demo.barn import Barn
-from poultrydata.demo.footage import render_footage, true_tracks
+from poultrydata.demo.footage import render_labelled, true_tracks
 from poultrydata.demo.tour import Stage, Tour, write_tour
 from poultrydata.detectors.loading import require_training
 from poultrydata.harness.leaderboard import Leaderboard
@@ -83,8 +83,7 @@ def _film(folder: Path, barn: Barn) -> Stage:
 
 def _label(folder: Path, barns: list[Barn]) -> Stage:
     frames = folder / "frames"
-    footage = render_footage(frames, barns, every=_FRAMES_APART, thermal_folder=folder / "thermal")
-    labels = footage.replace(boxes=footage.boxes.replace(track_id=None)).with_columns(thermal="")
+    labels = render_labelled(frames, barns, every=_FRAMES_APART, thermal_folder=folder / "thermal")
     poultry.save(labels, folder / "labels", "voc")
     shutil.rmtree(frames)
     inspection = poultry.inspect(folder / "labels")

@@ -62,3 +62,11 @@ def render_footage(
         return truth.with_columns(path=list(map(str, paths)))
 
     return Dataset.concatenate(list(parallel_map(render, enumerate(barns, start=1))))
+
+
+def render_labelled(
+    folder: Path, barns: Sequence[Barn], *, every: int, thermal_folder: Path, name: str = "pen{}"
+) -> Dataset:
+    """`render_footage` as a labelling tool leaves it: with no tracks, and no thermal partners."""
+    footage = render_footage(folder, barns, every=every, thermal_folder=thermal_folder, name=name)
+    return footage.replace(boxes=footage.boxes.replace(track_id=None)).with_columns(thermal="")

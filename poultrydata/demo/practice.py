@@ -8,7 +8,7 @@ from pathlib import Path
 from poultrydata import formats, tracking
 from poultrydata.core.dataset import Dataset
 from poultrydata.demo.barn import Barn
-from poultrydata.demo.footage import render_footage, true_tracks
+from poultrydata.demo.footage import render_labelled, true_tracks
 from poultrydata.formats.predictions import write_predictions
 from poultrydata.media.output import StrPath, output_folder
 from poultrydata.media.video import write_video
@@ -26,11 +26,9 @@ def write_practice_barn(out: StrPath) -> None:
     """
     with output_folder(out, "demo") as folder, tempfile.TemporaryDirectory() as scratch:
         barns = [Barn(seed, frames=80) for seed in range(1, 9)]
-        footage = render_footage(
+        labels = render_labelled(
             Path(scratch), barns, every=20, thermal_folder=folder / "thermal", name="pen{:02d}"
         )
-        labels = footage.replace(boxes=footage.boxes.replace(track_id=None))
-        labels = labels.with_columns(thermal="")
         formats.write_dataset(labels, folder / "labels", ["voc"])
         formats.write_dataset(split(labels, "2:1:1"), folder / "split", ["yolo"])
         truth = formats.load(folder / "split")

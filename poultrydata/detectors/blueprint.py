@@ -11,7 +11,7 @@ import numpy as np
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.detectors.catalogue import Options, options_of
-from poultrydata.detectors.geometry import Geometry, Tile, whole_strides
+from poultrydata.detectors.geometry import MOST_SIDE, Geometry, Tile, whole_strides
 from poultrydata.detectors.recipe import Recipe
 
 VERSION = 1
@@ -20,6 +20,7 @@ METADATA_KEY = "poultrydata"
 USUAL_DETECTIONS = 300
 # For weights whose training data we never saw: more than any barn camera takes in.
 FOREIGN_DETECTIONS = 10_000
+MOST_DETECTIONS = 100_000
 _USUAL_IMAGE_SIZE = 640
 _COMFORTABLE_BOX_SIDE = 32
 _USUAL_TILE = 320
@@ -48,6 +49,14 @@ class Blueprint(msgspec.Struct, frozen=True):
     needs_suppression: bool = True
     version: int = VERSION
 
+    def __post_init__(self) -> None:
+        if not 0 < len(self.classes) == len(set(self.classes)):
+            raise ValueError("there must be classes, each with a name of its own")
+        if not (self.max_detections > 0 < self.window_detections <= MOST_DETECTIONS):
+            raise ValueError(f"a window gives from 1 to {MOST_DETECTIONS:,} detections")
+        if not (0 <= self.suppression_iou <= 1 and 0 <= self.mean_box_area < math.inf):
+            raise ValueError("an overlap or an area is out of range")
+
     @property
     def window(self) -> tuple[int, int]:
         """The network's input width and height, where one size has to be named."""
@@ -57,8 +66,9 @@ class Blueprint(msgspec.Struct, frozen=True):
         size = "×".join(map(str, self.window))
         return f"{size} tiles of {self.geometry.image_size} px" if self.geometry.overlap else size
 
-    def as_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: msgspec.json.encode(self).decode()}
+    def as_metadata(self, **more: object) -> dict[str, str]:
+        # Under one key, since safetensors writes several in a random order.
+        return {METADATA_KEY: msgspec.json.encode(msgspec.to_builtins(self) | more).decode()}
 
     @staticmethod
     def from_metadata(metadata: dict[str, str], path: Path) -> Blueprint:
@@ -66,7 +76,9 @@ class Blueprint(msgspec.Struct, frozen=True):
             values = msgspec.json.decode(metadata[METADATA_KEY])
             if values["version"] <= VERSION:
                 return msgspec.convert(values, Blueprint)
-        except (KeyError, TypeError, msgspec.DecodeError):
+        except msgspec.ValidationError as error:
+            raise InputError(f"these weights are damaged: {error}.", file=path) from None
+        except (KeyError, TypeError, RecursionError, msgspec.DecodeError):
             raise InputError(
                 "these weights do not say which network they belong to.",
                 file=path,
@@ -97,7 +109,7 @@ def plan(detector: str, options: Options, train: Dataset, recipe: Recipe) -> Blu
         options_of(detector, options),
         # Room for a denser day than any in training, and for the weak boxes that AP rewards.
         max_detections=max(USUAL_DETECTIONS, 4 * int(train.box_counts.max())),
-        window_detections=max(_LEAST_QUERIES, 2 * densest_window),
+        window_detections=min(max(_LEAST_QUERIES, 2 * densest_window), MOST_DETECTIONS),
         mean_box_area=float(np.prod(train.boxes.wh * scale, axis=1).mean()),
         suppression_iou=recipe.suppression_iou,
     )
@@ -115,7 +127,9 @@ def _geometry(train: Dataset, recipe: Recipe) -> Geometry:
     box_shares = train.boxes.wh / longest[train.boxes.image, None]
     wanted = _COMFORTABLE_BOX_SIDE / max(float(np.median(np.sqrt(box_shares.prod(axis=1)))), 1e-6)
     image_size = recipe.image_size or min(
-        max(_USUAL_IMAGE_SIZE, whole_strides(wanted)), whole_strides(float(np.median(longest)))
+        max(_USUAL_IMAGE_SIZE, whole_strides(wanted)),
+        whole_strides(float(np.median(longest))),
+        MOST_SIDE,
     )
     large_box = math.ceil(np.quantile(box_shares.max(axis=1), 0.99) * image_size)
     tile = recipe.tile

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +34,7 @@ def _sizes(stem: str, sizes: str) -> tuple[str, ...]:
 
 
 _ON = (True, False)
+_MOST = 100_000
 
 FAMILIES = (
     Family("YOLOv5", _sizes("yolov5", "n s m l x"), "yolo", "Ultralytics' anchor-free form"),
@@ -120,9 +120,9 @@ def _checked(option: str, value: Value, choices: tuple[Value, ...]) -> Value:
             if kind is bool:
                 fix = "Write true or false, without quotes."
             raise InputError(f"{option} cannot be {value!r}.", fix=fix)
-    elif type(value) not in {int, kind} or not 0 <= float(value) < math.inf:
+    elif type(value) not in {int, kind} or not 0 <= value <= _MOST:  # type: ignore[operator]
         wanted = "a whole number" if kind is int else "a number"
-        raise InputError(f"{option} takes {wanted} from 0 up, not {value!r}.")
+        raise InputError(f"{option} takes {wanted} from 0 to {_MOST:,}, not {value!r}.")
     return kind(value)
 
 

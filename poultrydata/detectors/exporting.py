@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from poultrydata.core.errors import CheckFailedError, InputError
 from poultrydata.core.summary import Summarised, Table
-from poultrydata.detectors.loading import check_weights
+from poultrydata.detectors.loading import check_weights, is_onnx
 from poultrydata.detectors.onnx_files import onnx_detector
 from poultrydata.media.images import Pixels, read_image
 from poultrydata.media.output import StrPath, output_file
@@ -53,13 +53,13 @@ def export(weights: StrPath, out: StrPath, *, check_on: StrPath | None = None) -
         check_on: A picture to compare torch and ONNX Runtime on; a synthetic one by default.
     """
     check_weights(Path(weights))
-    if Path(weights).suffix.lower() == ".onnx" or Path(out).suffix.lower() != ".onnx":
+    if is_onnx(weights) or not is_onnx(out):
         raise InputError("Export takes .safetensors or .pt weights, and writes an .onnx file.")
     picture = _blobs() if check_on is None else read_image(check_on)
-    with output_file(out, "export", [weights]) as scratch:
-        from poultrydata.detectors.nets import runtime
-        from poultrydata.detectors.nets.weights import load_weights
+    from poultrydata.detectors.nets import runtime
+    from poultrydata.detectors.nets.weights import load_weights
 
+    with output_file(out, "export", [weights]) as scratch:
         network, blueprint = load_weights(Path(weights))
         geometry = msgspec.structs.replace(blueprint.geometry, window=blueprint.window)
         blueprint = msgspec.structs.replace(blueprint, geometry=geometry)

@@ -14,6 +14,7 @@ from poultrydata.media.images import Pixels
 
 STRIDE = 32
 PADDING_GREY = 114
+MOST_SIDE = 16_384
 
 
 def whole_strides(length: float) -> int:
@@ -36,6 +37,15 @@ class Geometry(Struct, frozen=True):
     window: tuple[int, int] | None
     overlap: int = 0
     stretch: bool = False
+
+    def __post_init__(self) -> None:
+        sides = self.window or ()
+        if not all(STRIDE <= side <= MOST_SIDE for side in (self.image_size, *sides)):
+            raise ValueError(f"a side must be from {STRIDE} to {MOST_SIDE:,} px")
+        if any(side % STRIDE for side in sides):
+            raise ValueError(f"a window's sides must be multiples of {STRIDE}")
+        if not 0 <= 2 * self.overlap <= min(sides, default=0):
+            raise ValueError("tiles may overlap by at most half")
 
     def scaled_size(self, width: int, height: int) -> tuple[int, int]:
         if self.stretch and self.window:

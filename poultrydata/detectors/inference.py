@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 from poultrydata.core.boxes import Boxes
 from poultrydata.core.errors import PoultryDataError
 from poultrydata.detectors.blueprint import Blueprint
+from poultrydata.detectors.defaults import LEAST_SCORE
 from poultrydata.detectors.geometry import Tile
 from poultrydata.fusion import nms
 from poultrydata.media.images import Pixels
-
-# Low enough that the whole precision-recall curve is there to be scored.
-LEAST_SCORE = 0.001
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import io
 import math
+import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +20,7 @@ from poultrydata.detectors.history import Epoch
 from poultrydata.detectors.nets.network import Network, Targets
 from poultrydata.detectors.nets.runtime import as_input
 from poultrydata.detectors.recipe import Recipe
-from poultrydata.media.output import atomic_file
+from poultrydata.media.output import write_whole
 
 _GRADIENT_LIMIT = 10.0
 
@@ -64,7 +66,7 @@ class Learner:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=halved):
             loss = self.network.loss(as_input(batch.windows, self.device), targets, step / steps)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), _GRADIENT_LIMIT, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), _GRADIENT_LIMIT)
         self.optimizer.step()
         self.optimizer.zero_grad()
         # The average spans the last tenth or so of the steps, however short the run.
@@ -86,11 +88,15 @@ class Learner:
 
     def save(self, path: Path, epochs: list[Epoch]) -> None:
         state = {name: part.state_dict() for name, part in self._parts().items()}
-        with atomic_file(path) as scratch, scratch.open("wb") as file:
-            torch.save(state | {"epochs": msgspec.to_builtins(epochs)}, file)
+        # Through memory, as torch would report a full disk as a fault of its own.
+        torch.save(state | {"epochs": msgspec.to_builtins(epochs)}, buffer := io.BytesIO())
+        write_whole(path, buffer.getvalue())
 
     def restore(self, path: Path) -> list[Epoch]:
-        state = torch.load(path, map_location=self.device, weights_only=True)
+        """The epochs that are done: none if there is no checkpoint, or a power cut damaged it."""
+        if not zipfile.is_zipfile(path):
+            return []
+        state = torch.load(path, map_location="cpu", weights_only=True)
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         return msgspec.convert(state["epochs"], list[Epoch])

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import os
-import re
-import shutil
-import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from poultrydata import __version__
 from poultrydata.core.errors import InputError, require_extra
+from poultrydata.detectors.blueprint import Blueprint
+from poultrydata.detectors.devices import device_named
 from poultrydata.detectors.inference import WindowedDetector
 from poultrydata.detectors.onnx_files import onnx_detector
+from poultrydata.detectors.own_classes import CLASS_ADDRESS, load_class
 from poultrydata.detectors.protocol import Detector
 from poultrydata.media.hashing import cache_folder, hash_file
 from poultrydata.media.output import StrPath, atomic_file
 
+if TYPE_CHECKING:
+    from poultrydata.detectors.nets.network import Network
+
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".onnx")
-CLASS_ADDRESS = re.compile(r"(?P<module>.+\.py|[\w.]{2,}):(?P<name>\w+)")
 
 
 def load_detector(source: StrPath, *, device: str | None = None) -> Detector:
@@ -36,28 +35,26 @@ def load_detector(source: StrPath, *, device: str | None = None) -> Detector:
     """
     if CLASS_ADDRESS.fullmatch(os.fspath(source)):
         return load_class(os.fspath(source), {})
-    return load_network(Path(source), device)
-
-
-def load_network(path: Path, device: str | None) -> WindowedDetector:
-    check_weights(path)
-    if path.suffix.lower() == ".onnx":
+    check_weights(path := Path(source))
+    if is_onnx(path):
         return onnx_detector(path)
-    device = device or available_devices()[0]
-    through_onnx = device == "cpu"
-    export = cache_folder("onnx") / f"{hash_file(path)}-{__version__}.onnx"
-    if through_onnx and export.exists():
-        return onnx_detector(export)
-    from poultrydata.detectors.nets import runtime, weights
+    device = device_named(device)
+    return _cached(path, device) or _running(path, device, *_fused(path))
 
-    network, blueprint = weights.load_weights(path)
-    network.fuse()
-    if through_onnx:
-        with suppress(OSError):  # With no room for the cache, torch gives the same boxes.
-            with atomic_file(export) as scratch:
-                runtime.write_onnx(network, blueprint, scratch)
-            return onnx_detector(export)
-    return runtime.torch_detector(network, blueprint, runtime.choose_device(device))
+
+def load_and_measure(path: Path, device: str) -> tuple[WindowedDetector, int | None, float | None]:
+    """A detector with its parameters and its GFLOPs, which an ONNX file does not tell."""
+    if is_onnx(path):
+        return onnx_detector(path), None, None
+    from poultrydata.detectors.nets.runtime import measure_size
+
+    network, blueprint = _fused(path)
+    size = measure_size(network, blueprint)
+    return _cached(path, device) or _running(path, device, network, blueprint), *size
+
+
+def is_onnx(path: StrPath) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
 
 
 def require_training() -> None:
@@ -74,43 +71,39 @@ def check_weights(path: Path) -> None:
             fix="Give the path of weights. Nothing is downloaded; `benchmark` trains them.",
         )
     if path.suffix.lower() not in WEIGHT_SUFFIXES:
-        raise InputError(f"weights end in {', '.join(WEIGHT_SUFFIXES)}.", file=path)
+        raise InputError(
+            f"weights end in {', '.join(WEIGHT_SUFFIXES)}.",
+            file=path,
+            fix="Give any other detector as a class of your own: FILE.py:CLASS.",
+        )
 
 
-def load_class(address: str, options: Mapping[str, Any]) -> Detector:
-    """An instance of the user's class, made with `options` as its arguments."""
-    parts = CLASS_ADDRESS.fullmatch(address)
-    if parts is None:
-        raise InputError(f"{address!r} names no class.", fix="Write FILE.py:CLASS or MODULE:CLASS.")
-    try:
-        make = getattr(_import(parts["module"]), parts["name"])
-    except (ImportError, AttributeError, FileNotFoundError, SyntaxError) as error:
-        raise InputError(f"{address} cannot be loaded: {error}.") from error
-    detector = make(**options)
-    if not (hasattr(detector, "detect") and hasattr(detector, "classes")):
-        raise InputError(f"{address} is no detector.", fix="It needs `classes` and `detect`.")
-    return detector
+def _fused(path: Path) -> tuple[Network, Blueprint]:
+    from poultrydata.detectors.nets.weights import load_weights
+
+    network, blueprint = load_weights(path)
+    network.fuse()
+    return network, blueprint
 
 
-def available_devices() -> list[str]:
-    """Each GPU that torch can use, or else the CPU."""
-    # Importing torch takes seconds, and without the driver's own tool there is no GPU to find.
-    if not (shutil.which("nvidia-smi") or shutil.which("rocm-smi")):
-        return ["cpu"]
-    if importlib.util.find_spec("torch") is None:
-        return ["cpu"]
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return [f"cuda:{index}" for index in range(count)] or ["cpu"]
+def _export_of(path: Path) -> Path:
+    return cache_folder("onnx") / f"{hash_file(path)}-{__version__}.onnx"
 
 
-def _import(module: str) -> Any:
-    if not module.endswith(".py"):
-        return importlib.import_module(module)
-    path = Path(module).resolve(strict=True)
-    sys.path.insert(0, str(path.parent))  # As for a script, so that it finds its neighbours.
-    spec: Any = importlib.util.spec_from_file_location(f"_detector_{path.stem}", path)
-    loaded = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(loaded)
-    return loaded
+def _cached(path: Path, device: str) -> WindowedDetector | None:
+    """The earlier export of these weights, which spares loading torch."""
+    if device == "cpu" and (export := _export_of(path)).exists():
+        with suppress(InputError):  # One that a power cut damaged is made again.
+            return onnx_detector(export)
+    return None
+
+
+def _running(path: Path, device: str, network: Network, blueprint: Blueprint) -> WindowedDetector:
+    from poultrydata.detectors.nets import runtime
+
+    if device == "cpu":
+        with suppress(OSError):  # With no room for the cache, torch gives the same boxes.
+            with atomic_file(export := _export_of(path)) as scratch:
+                runtime.write_onnx(network, blueprint, scratch)
+            return onnx_detector(export)
+    return runtime.torch_detector(network, blueprint, runtime.choose_device(device))

@@ -31,15 +31,15 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
             Weights, boxes, losses and predictions are always float32.
     """
 
-    epochs: Annotated[int, Meta(ge=1)] = 200
-    batch: Annotated[int, Meta(ge=2)] = 8
+    epochs: Annotated[int, Meta(ge=1, le=1_000_000)] = 200
+    batch: Annotated[int, Meta(ge=2, le=4096)] = 8
     image_size: Side | None = None
     tile: Annotated[int, Meta(ge=0, le=8192, multiple_of=32)] | None = None
     optimizer: Literal["adamw", "sgd"] = "adamw"
-    learning_rate: Annotated[float, Meta(gt=0)] | None = None
+    learning_rate: Annotated[float, Meta(gt=0, le=10)] | None = None
     final_rate: Share = 0.02
     momentum: Annotated[float, Meta(ge=0, lt=1)] = 0.9
-    weight_decay: Annotated[float, Meta(ge=0)] | None = None
+    weight_decay: Annotated[float, Meta(ge=0, le=10)] | None = None
     warmup_steps: Annotated[int, Meta(ge=0)] = 100
     zoom: Annotated[float, Meta(ge=0, le=0.9)] = 0.3
     turn: Annotated[float, Meta(ge=0, le=180)] = 0.0

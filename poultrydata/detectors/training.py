@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,12 +58,16 @@ def train(
     seed: int = 0,
     device: str | None = None,
     initial_weights: Path | None = None,
+    seen: Collection[str] | None = None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
 ) -> History:
     """Train, and write to `weights` the average of weights that did best on `val_set`.
 
     An interrupted run goes on from the checkpoint beside `weights`, which is the caller's to
     delete once it has kept the result.
+
+    Args:
+        seen: The fingerprints of its images, for the weights to remember.
     """
     torch.manual_seed(seed)
     network = build_network(blueprint)
@@ -76,7 +80,7 @@ def train(
     learner = Learner.of(network, recipe, on)
     learner.from_scratch = initial_weights is None
     checkpoint = checkpoint_of(weights)
-    epochs = learner.restore(checkpoint) if checkpoint.exists() else []
+    epochs = learner.restore(checkpoint)
     validator = torch_detector(learner.average, blueprint, learner.device)
     validate_at = set(np.ceil(np.linspace(0, recipe.epochs, _VALIDATIONS + 1)).astype(int).tolist())
 
@@ -99,7 +103,7 @@ def train(
             scores = evaluate(val_set, predict_dataset(validator, val_set), resamples=0).results[0]
             epoch.val_ap, epoch.val_ap50 = scores.ap, scores.ap50
             if all(scores.ap >= earlier.val_ap for earlier in epochs if earlier.val_ap is not None):
-                save_weights(learner.average, blueprint, weights)
+                save_weights(learner.average, blueprint, weights, seen)
         epochs.append(epoch)
         if time.monotonic() - saved > _CHECKPOINT_SECONDS or number in validate_at:
             learner.save(checkpoint, epochs)
@@ -134,7 +138,8 @@ def _resolved(recipe: Recipe, network: Network, device: torch.device) -> Recipe:
 def _has_bfloat16(device: torch.device) -> bool:
     """In hardware. Where it is emulated it is several times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +12,11 @@ from poultrydata.core.errors import InputError
 from poultrydata.core.summary import Summarised, Table, counted
 from poultrydata.detectors.blueprint import Blueprint, plan
 from poultrydata.detectors.catalogue import Options
-from poultrydata.detectors.loading import CLASS_ADDRESS, check_weights
+from poultrydata.detectors.loading import check_weights, is_onnx
+from poultrydata.detectors.own_classes import ingredients, split_address
 from poultrydata.detectors.recipe import Recipe
 from poultrydata.harness.record import RECORD
-from poultrydata.harness.study import Contender, Study
+from poultrydata.harness.study import Contender, Name, Study
 from poultrydata.harness.trials import Trial, data_hash
 from poultrydata.media.hashing import hash_file, hash_value
 
@@ -45,6 +45,7 @@ class Job:
         source: A network to train, a user's class, or the path of finished weights.
         targets: What to predict on, by the role that it has: `val`, `test NAME` or `video N`.
             Each comes with the file that its predictions go to, which is named by its content.
+        classes: The data's name for each of the detector's classes that differs, or None.
         wave: Jobs of a later wave start from the weights of an earlier one.
     """
 
@@ -58,6 +59,7 @@ class Job:
     val: Dataset
     data: dict[str, str]
     targets: dict[str, tuple[Dataset | Path, Path]]
+    classes: dict[str, Name | None]
     wave: int
 
     def __str__(self) -> str:
@@ -72,7 +74,7 @@ class Job:
     def failure(self) -> str:
         """Why its last run failed, if it did."""
         path = self.folder / FAILURE
-        return path.read_text(encoding="utf-8") if path.exists() and not self.done else ""
+        return "" if self.done or not path.exists() else path.read_text("utf-8", "replace")
 
 
 @dataclass(frozen=True)
@@ -80,36 +82,35 @@ class JobList(Summarised):
     """The answer to `--dry-run`."""
 
     jobs: Sequence[Job]
+    notes: Sequence[str] = ()
 
     def summary(self) -> list[Table | str]:
         rows = self.as_json()["jobs"]
         waiting = sum(row["state"] != "done" for row in rows)
         tables = [Table("Jobs", list(rows[0]), [list(r.values()) for r in rows])] if rows else []
-        return [*tables, f"{counted(len(rows), 'job')}, {waiting:,} still to run."]
+        return [*tables, f"{counted(len(rows), 'job')}, {waiting:,} still to run.", *self.notes]
 
     def as_json(self) -> dict[str, Any]:
-        return {"jobs": [_described(job) for job in self.jobs]}
+        return {"jobs": [_described(job) for job in self.jobs], "notes": self.notes}
 
 
 def plan_jobs(study: Study, trials: Sequence[Trial], folder: Path) -> list[Job]:
     videos = {f"video {n}": study.locate(video.path) for n, video in enumerate(study.videos, 1)}
     video_hashes = {role: hash_file(path) for role, path in videos.items()}
-    jobs: dict[tuple[str, str, int], Job] = {}
+    jobs: dict[tuple[str, str | None, int], Job] = {}
     for trial in trials:
         datasets = {"val": trial.val} | {f"test {name}": test for name, test in trial.tests.items()}
         hashes = {role: data_hash(dataset) for role, dataset in datasets.items()} | video_hashes
         data = {"train": data_hash(trial.train), "val": hashes["val"]}
-        for contender in study.contenders:
-            for seed in seeds_of(study, contender):
-                earlier = jobs.get((contender.name, trial.training.start_from or "", seed))
-                source, identity = _source(study, contender, trial, earlier)
-                key = hash_value([identity, data, seed])[:KEY_LENGTH]
-                label = re.sub(r"[^a-z0-9]+", "-", (contender.model or "own").lower())
-                home = folder / f"{label}-{key}"
-                targets = {
-                    role: (target, home / _predictions_name(role, hashes[role]))
-                    for role, target in (datasets | videos).items()
-                }
+        targets = {role: dataset for role, dataset in datasets.items() if len(dataset)} | videos
+        for place, contender in enumerate(study.contenders):
+            for seed in _seeds_of(study, contender):
+                earlier = jobs.get((contender.name, trial.training.start_from, seed))
+                with study.blaming(f"detectors.{place}"):
+                    source, identity = _source(study, contender, trial, earlier)
+                renaming = [contender.classes] if contender.classes else []
+                key = hash_value([identity, data, seed, *renaming])[:KEY_LENGTH]
+                home = folder / f"{contender.model or 'own'}-{key}"
                 jobs[contender.name, trial.name, seed] = Job(
                     detector=contender.name,
                     training=trial.name,
@@ -120,13 +121,17 @@ def plan_jobs(study: Study, trials: Sequence[Trial], folder: Path) -> list[Job]:
                     train=trial.train,
                     val=trial.val,
                     data=data,
-                    targets=targets,
+                    targets={
+                        role: (target, home / _predictions_name(role, hashes[role]))
+                        for role, target in targets.items()
+                    },
+                    classes=contender.classes,
                     wave=earlier.wave + 1 if earlier else 0,
                 )
     return list(jobs.values())
 
 
-def seeds_of(study: Study, contender: Contender) -> list[int]:
+def _seeds_of(study: Study, contender: Contender) -> list[int]:
     """Finished weights run once, and saved predictions need no job at all."""
     if contender.predictions:
         return []
@@ -143,29 +148,29 @@ def _source(
 ) -> tuple[ToTrain | UserClass | Path, object]:
     """What the job starts from, and the content that identifies it on any machine."""
     if contender.class_:
-        parts = CLASS_ADDRESS.fullmatch(contender.class_)
-        if parts is None or not parts["module"].endswith(".py"):
-            return UserClass(contender.class_, contender.options), [
-                contender.class_,
-                contender.options,
-            ]
-        file = study.locate(parts["module"])
-        if not file.is_file():
-            raise InputError("there is no such file.", file=file, fix="Check `class` in the study.")
-        identity = [hash_file(file), parts["name"], contender.options]
-        return UserClass(f"{file}:{parts['name']}", contender.options), identity
-    given = contender.weights or contender.start_from
-    weights, origin = None, None
-    if given:
-        check_weights(weights := study.locate(given))
-        origin = hash_file(weights)
-    if weights is not None and contender.weights:
-        return weights, origin
+        module, name = split_address(contender.class_)
+        module = str(study.locate(module)) if module.endswith(".py") else module
+        own, *others = map(hash_file, ingredients(module, contender.options))
+        identity = [own, name, contender.options, *others]
+        return UserClass(f"{module}:{name}", contender.options), identity
+    if contender.weights:
+        return _weights(study, contender.weights)
+    initial: tuple[Path | None, str | None] = None, None
     if earlier is not None:
-        weights, origin = earlier.folder / WEIGHTS, earlier.key
+        initial = earlier.folder / WEIGHTS, earlier.key
+    elif contender.start_from:
+        initial = _weights(study, contender.start_from)
+        if is_onnx(contender.start_from):
+            raise InputError("an ONNX file cannot be trained.", fix="Give .safetensors or a .pt.")
+    weights, origin = initial
     recipe = study.recipe_for(contender, trial.training)
     blueprint = plan(str(contender.model), contender.options, trial.train, recipe)
     return ToTrain(blueprint, recipe, weights), [blueprint, recipe, origin]
+
+
+def _weights(study: Study, given: str) -> tuple[Path, str]:
+    check_weights(path := study.locate(given))
+    return path, hash_file(path)
 
 
 def _described(job: Job) -> dict[str, object]:

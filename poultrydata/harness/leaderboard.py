@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from poultrydata.core.summary import Summarised, Table
-from poultrydata.media.output import atomic_file
+from poultrydata.media.output import atomic_file, write_whole
 from poultrydata.media.tables import write_table
 from poultrydata.reports import leaderboard as report
 from poultrydata.reports.markup import as_latex, as_markdown
@@ -32,7 +32,9 @@ class Leaderboard(Summarised):
     Attributes:
         table: A row for each training, test set and detector, as in `leaderboard.csv`.
         contests: For each training and test set, the full evaluation behind those rows.
+        robustness: A row for each of those and each kind of augmented copy.
         tracking: A row for each training, video and detector, if the study has videos.
+        folder: The study's `out`, which the column `weights` is relative to.
     """
 
     FILES: ClassVar = tuple(f"leaderboard.{suffix}" for suffix in ("csv", "md", "tex", "html"))
@@ -41,8 +43,10 @@ class Leaderboard(Summarised):
     description: str
     table: pd.DataFrame
     contests: Sequence[report.Contest]
+    robustness: pd.DataFrame
     tracking: pd.DataFrame
     notes: Sequence[str]
+    folder: Path
 
     def __repr__(self) -> str:
         return f"<Leaderboard {self.name!r}: {len(self.table)} rows>"
@@ -54,28 +58,30 @@ class Leaderboard(Summarised):
         return list(dict.fromkeys(failed["detector"] + " " + failed["status"]))
 
     def summary(self) -> list[Table | str]:
-        return [*self._tables(brief=True), *self._remarks()]
+        parts: list[Table | str] = [*self._tables(brief=True), *self._remarks()]
+        trained = self.table.dropna(subset="weights").drop_duplicates("training")
+        for name, weights in zip(trained["detector"], trained["weights"], strict=True):
+            parts.append(f"The weights of {name} are {self.folder / weights}")
+        return parts
 
     def as_json(self) -> dict[str, Any]:
         rows = self.table.astype(object).where(self.table.notna(), None).to_dict("records")
-        robustness = report.robustness(self.contests).to_dict("records")
         return {
             "name": self.name,
             "rows": rows,
-            "robustness": robustness,
+            "robustness": self.robustness.to_dict("records"),
             "tracking": self.tracking.to_dict("records"),
             "notes": self.notes,
         }
 
-    def write(self, folder: Path) -> None:
-        csv, markdown, latex, html = (folder / name for name in self.FILES)
+    def write(self) -> None:
+        csv, markdown, latex, html = (self.folder / name for name in self.FILES)
         parts: list[Table | str] = [*filter(None, [self.description]), *self._tables(brief=False)]
         parts += [*self._remarks(), report.METHOD]
         with atomic_file(csv) as scratch:
             write_table(scratch, self.table.round(4))
-        for path, text in ((markdown, as_markdown(self.name, parts)), (latex, as_latex(parts))):
-            with atomic_file(path) as scratch:
-                scratch.write_text(text, encoding="utf-8", newline="\n")
+        write_whole(markdown, as_markdown(self.name, parts).encode())
+        write_whole(latex, as_latex(parts).encode())
         with atomic_file(html) as scratch:
             report.write_page_of(
                 scratch,
@@ -91,7 +97,7 @@ class Leaderboard(Summarised):
         return [*report.ranking_tables(self.table, brief=brief), *self._side_tables()]
 
     def _side_tables(self) -> list[Table]:
-        tables = report.robustness_tables(self.contests)
+        tables = report.robustness_tables(self.robustness)
         if len(self.tracking):
             headings = [column.replace("_", " ") for column in self.tracking.columns]
             tables.append(Table("Tracking", headings, self.tracking.to_numpy().tolist()))

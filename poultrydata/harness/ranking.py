@@ -1,233 +1,165 @@
-"""Scoring a study's saved predictions into the rows of its leaderboard."""
+"""Scoring a study's entries into the rows of its leaderboard."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
-from poultrydata.core.errors import InputError
-from poultrydata.formats.predictions import read_predictions
-from poultrydata.fusion import Settings, tune
 from poultrydata.fusion.tuning import describe
-from poultrydata.harness.jobs import WEIGHTS, Job, ToTrain
+from poultrydata.harness.entries import OK, Entry, gather
+from poultrydata.harness.jobs import WEIGHTS, ToTrain
 from poultrydata.harness.leaderboard import COLUMNS, Leaderboard
+from poultrydata.harness.planning import Plan
 from poultrydata.harness.record import Record, read_record
 from poultrydata.harness.study import Study
-from poultrydata.harness.trials import Trial, data_hash
+from poultrydata.harness.trials import data_hash
 from poultrydata.harness.videos import score_videos
 from poultrydata.reports.leaderboard import Contest
-from poultrydata.scoring import Evaluation, evaluate
+from poultrydata.scoring import evaluate
 
 Row = dict[str, Any]
-# A detector's predictions on val and test together, by seed.
-Runs = dict[int, Dataset]
+
+_ROBUSTNESS_KEYS = ["training", "test", "detector", "augmentation"]
+_ROBUSTNESS_FIGURES = ["ap", "ap50", "ap_change"]
 
 
-def saved_predictions(study: Study, trials: Sequence[Trial]) -> dict[str, Dataset]:
-    """The predictions that the study names, joined to every image that it scores."""
-    parts = [part for trial in trials for part in (trial.val, *trial.tests.values())]
-    saved = {}
-    for contender in study.contenders:
-        if files := contender.predictions:
-            truth = _union([*parts, *(trial.train for trial in trials)])
-            paths = [study.locate(file) for file in ([files] if isinstance(files, str) else files)]
-            saved[contender.name] = _together([read_predictions(path, truth) for path in paths])
-    return saved
-
-
-def rank(
-    study: Study, trials: Sequence[Trial], jobs: Sequence[Job], saved: dict[str, Dataset]
-) -> Leaderboard:
+def rank(plan: Plan) -> Leaderboard:
+    study, notes = plan.study, list(plan.notes)
     rows: list[Row] = []
     contests: list[Contest] = []
+    robustness: list[Row] = []
     tracking: list[Row] = []
-    notes: list[str] = []
-    for trial in trials:
-        own = [job for job in jobs if job.training == trial.name]
-        records = {job: read_record(job.folder) for job in own if job.done}
-        notes += trial.notes
-        for test_name, test in trial.tests.items():
+    for trial in plan.trials:
+        jobs = [job for job in plan.jobs if job.training == trial.name]
+        for place, (test_name, test) in enumerate(trial.tests.items()):
             truth = Dataset.concatenate([trial.val, test])
-            runs = _runs(own, test_name, truth, saved)
-            failures = _failures(study, own, saved, runs)
-            runs = {name: seeds for name, seeds in runs.items() if name not in failures}
-            notes += _identical_seeds(runs)
-            fusions = _fuse(study, runs, truth)
-            common = {
-                "training": trial.name,
-                "test": test_name,
-                "leaking_images": trial.leaks,
-                "data_hash": data_hash(truth)[:12],
-            }
-            if runs:
-                members = {name: [_label(name, s) for s in seeds] for name, seeds in runs.items()}
-                models = {_label(n, s): one for n in runs for s, one in runs[n].items()}
-                evaluation = evaluate(truth, models, split="test")
-                notes += evaluation.notes
-                facts = {n: [r for j, r in records.items() if j.detector == n and r] for n in runs}
-                for row in _scores(evaluation, members):
-                    name = row["detector"]
-                    row["weights"] = _weights([job for job in own if job.detector == name])
-                    row["fusion"] = "; ".join(map(describe, fusions.get(name, []))) or None
-                    rows.append(common | row | _costs(facts[name]))
-                losses = {n: r[0].history.epochs for n, r in facts.items() if r and r[0].history}
-                contests.append(Contest(trial.name, test_name, evaluation, members, losses))
-                if test_name == next(iter(trial.tests)):  # What videos need comes from val.
-                    tracking += score_videos(study, own, contests[-1], fusions)
-            rows += [common | {"detector": name, "status": why} for name, why in failures.items()]
-    table = _with_drops(pd.DataFrame(rows, columns=COLUMNS), study)
-    notes = list(dict.fromkeys(notes))
+            entries = gather(study, jobs, test_name, truth, plan.saved)
+            common = {"training": trial.name, "test": test_name, "leaking_images": trial.leaks}
+            common["data_hash"] = data_hash(truth)[:12]
+            if scored := {name: one for name, one in entries.items() if one.status == OK}:
+                records = {name: _records(entry) for name, entry in scored.items()}
+                contest = _contest(trial.name, test_name, truth, scored, records)
+                contests.append(contest)
+                for name, figures in _scores(contest).items():
+                    rows.append(common | figures | _making(scored[name], records[name]))
+                notes += [*_remarks(scored, records), *contest.evaluation.notes]
+                robustness += _robustness(contest, scored)
+                if place == 0:  # What videos need comes from val, which all tests share.
+                    tracking += score_videos(study, scored, contest)
+            unscored = (entry for entry in entries.values() if entry.status != OK)
+            rows += [common | {"detector": one.name, "status": one.status} for one in unscored]
     return Leaderboard(
-        study.name, study.description, table, contests, pd.DataFrame(tracking), notes
+        name=study.name,
+        description=study.description,
+        table=_with_drops(pd.DataFrame(rows, columns=COLUMNS), study),
+        contests=contests,
+        robustness=pd.DataFrame(robustness, columns=_ROBUSTNESS_KEYS + _ROBUSTNESS_FIGURES),
+        tracking=pd.DataFrame(tracking),
+        notes=list(dict.fromkeys(notes)),
+        folder=plan.out,
     )
 
 
-def _label(name: str, seed: int) -> str:
-    return f"{name}, seed {seed}"
+def _records(entry: Entry) -> list[Record]:
+    return [record for job in entry.jobs if (record := read_record(job.folder))]
 
 
-def _union(parts: Sequence[Dataset]) -> Dataset:
-    distinct, seen = [], set[str]()
-    for part in parts:
-        distinct.append(part.select(~part.images["file"].isin(seen)))
-        seen.update(part.images["file"])
-    return Dataset.concatenate(distinct)
+def _contest(
+    training: str,
+    test: str,
+    truth: Dataset,
+    entries: Mapping[str, Entry],
+    records: Mapping[str, list[Record]],
+) -> Contest:
+    labelled = {
+        name: {
+            f"{name}, seed {seed}" if len(entry.runs) > 1 else name: run
+            for seed, run in entry.runs.items()
+        }
+        for name, entry in entries.items()
+    }
+    evaluation = evaluate(truth, *labelled.values(), split="test")
+    members = {name: list(runs) for name, runs in labelled.items()}
+    epochs = {name: r[0].history.epochs for name, r in records.items() if r and r[0].history}
+    return Contest(training, test, evaluation, members, epochs)
 
 
-def _together(parts: Sequence[Dataset]) -> Dataset:
-    """Predictions from several files on one table of images."""
-    mentioned = np.array([part.images["labelled"] for part in parts])
-    if (mentioned.sum(axis=0) > 1).any():
-        raise InputError("Two files of one detector's `predictions` cover the same image.")
-    boxes = Boxes.concatenate([part.boxes for part in parts])
-    return parts[0].replace(boxes=boxes).with_columns(labelled=mentioned.any(axis=0))
-
-
-def _runs(
-    jobs: Sequence[Job], test: str, truth: Dataset, saved: dict[str, Dataset]
-) -> dict[str, Runs]:
-    runs: dict[str, Runs] = {}
-    for job in jobs:
-        if job.done:
-            files = [job.targets[role][1] for role in ("val", f"test {test}")]
-            found = _together([read_predictions(file, truth) for file in files])
-            runs.setdefault(job.detector, {})[job.seed] = found.with_columns(labelled=True)
-    for name, found in saved.items():
-        rows = pd.Index(found.images["file"]).get_indexer(pd.Index(truth.images["file"]))
-        runs[name] = {0: found.select(rows)}
-    return runs
-
-
-def _failures(
-    study: Study, jobs: Sequence[Job], saved: dict[str, Dataset], runs: dict[str, Runs]
-) -> dict[str, str]:
-    """The detectors that get no score, and why.
-
-    One seed that failed is enough, as a mean over the survivors would flatter.
-    """
-    failures = {job.detector: "not run" for job in jobs if not job.done}
-    failures |= {job.detector: f"failed: {job.failure}" for job in jobs if job.failure}
-    for name in saved:
-        images = runs[name][0].images
-        if not images["labelled"][images["split"] == "test"].any():
-            failures[name] = "failed: Its predictions cover none of the test images."
-    for members in study.fuse:
-        if any(name in failures for name in members):
-            failures[" + ".join(members)] = "not run"
-    return failures
-
-
-def _identical_seeds(runs: dict[str, Runs]) -> list[str]:
-    return [
-        f"Seeds {first} and {second} of {name} gave identical predictions, "
-        "so their spread says nothing."
-        for name, seeds in runs.items()
-        for (first, a), (second, b) in combinations(seeds.items(), 2)
-        if np.array_equal(a.boxes.xyxy, b.boxes.xyxy)
-    ]
-
-
-def _fuse(study: Study, runs: dict[str, Runs], truth: Dataset) -> dict[str, list[Settings]]:
-    """Add each fusion to `runs`, tuned on validation seed by seed, and return its settings."""
-    settings = {}
-    for members in study.fuse:
-        if all(name in runs for name in members):
-            seeds = max((list(runs[name]) for name in members), key=len)
-            tunings = {
-                seed: tune(
-                    truth,
-                    {name: runs[name].get(seed, runs[name][min(runs[name])]) for name in members},
-                    split="test",
-                    resamples=0,
-                )
-                for seed in seeds
-            }
-            name = " + ".join(members)
-            runs[name] = {seed: tuning.fused for seed, tuning in tunings.items()}
-            settings[name] = [tuning.settings for tuning in tunings.values()]
-    return settings
-
-
-def _weights(seeds: Sequence[Job]) -> str | None:
-    """Where the first seed's weights are, from the study's folder."""
-    if not (seeds and isinstance(seeds[0].source, ToTrain)):
-        return None
-    return "/".join([*seeds[0].folder.parts[-2:], WEIGHTS])
-
-
-def _scores(evaluation: Evaluation, members: dict[str, list[str]]) -> list[Row]:
-    """A row for each detector, best first, with its figures averaged over its seeds."""
+def _scores(contest: Contest) -> dict[str, Row]:
+    """Each detector's figures, averaged over its seeds. The best comes first."""
+    evaluation, rows = contest.evaluation, {}
     figures = evaluation.table().set_index("name")
-    rows: list[Any] = []
-    for name, gap in evaluation.against_best(members).items():
-        seeds = figures.loc[members[name]]
-        low, high = evaluation.interval(members[name])
-        means = seeds[[column for column in COLUMNS if column in seeds]].mean().to_dict()
-        rows.append(
-            means
-            | {
-                "detector": name,
-                "status": "ok",
-                "ap_low": low,
-                "ap_high": high,
-                "tied_with_best": gap.tied,
-                "seeds": len(seeds),
-                "ap_sd": seeds["ap"].std(),
-                "test_images": len(evaluation.truth),
-                "test_groups": evaluation.groups,
-            }
-        )
+    for name, gap in evaluation.against_best(contest.members).items():
+        seeds = figures.loc[contest.members[name]]
+        low, high = evaluation.interval(contest.members[name])
+        rows[name] = {column: seeds[column].mean() for column in COLUMNS if column in seeds} | {
+            "detector": name,
+            "status": OK,
+            "ap_low": low,
+            "ap_high": high,
+            "tied_with_best": gap.tied,
+            "seeds": len(seeds),
+            "ap_sd": seeds["ap"].std(),
+            "test_images": len(evaluation.truth),
+            "test_groups": evaluation.groups,
+        }
     return rows
 
 
-def _costs(records: Sequence[Record]) -> Row:
+def _making(entry: Entry, records: Sequence[Record]) -> Row:
+    """How a detector was made, and what it costs."""
+    row: Row = {"fusion": "; ".join(map(describe, entry.fusions)) or None, "weights": None}
     if not records:
-        return {}
-    first, histories = records[0], [record.history for record in records if record.history]
+        return row
+    first = records[0]
     latencies = [record.latency_ms for record in records if record.latency_ms is not None]
-    costs: Row = {
+    row |= {
         "parameters": first.parameters,
         "gflops": first.gflops,
+        "input": first.input or None,
         "latency_ms": np.median(latencies) if latencies else None,
         "runtime": first.runtime,
         "versions": " ".join(f"{name}={version}" for name, version in first.versions.items()),
     }
-    if histories:
+    if first.history and isinstance(entry.jobs[0].source, ToTrain):
         minutes = [r.history.seconds / 60 for r in records if r.history and r.trained_alone]
-        costs |= {
-            "input": histories[0].blueprint.describe_input(),
-            "train_images": histories[0].images,
-            "epochs": histories[0].recipe.epochs,
+        row |= {
+            "input": first.history.blueprint.describe_input(),
+            "train_images": first.history.images,
+            "epochs": first.history.recipe.epochs,
             "train_minutes": np.mean(minutes) if minutes else None,
-            "device": histories[0].device,
+            "device": first.history.device,
+            "weights": "/".join([*entry.jobs[0].folder.parts[-2:], WEIGHTS]),
         }
-    return costs
+    return row
+
+
+def _remarks(entries: Mapping[str, Entry], records: Mapping[str, list[Record]]) -> Iterator[str]:
+    for name, entry in entries.items():
+        yield from (f"{name}: {record.remark}" for record in records[name] if record.remark)
+        for (first, a), (second, b) in combinations(entry.runs.items(), 2):
+            if np.array_equal(a.boxes.xyxy, b.boxes.xyxy):
+                yield (
+                    f"Seeds {first} and {second} of {name} gave identical predictions, "
+                    "so their spread says nothing."
+                )
+
+
+def _robustness(contest: Contest, entries: Mapping[str, Entry]) -> Iterator[Row]:
+    """Each detector's scores on each kind of augmented copy, averaged over its seeds."""
+    for name, seeds in contest.members.items():
+        tables = [one for seed in seeds if (one := contest.evaluation[seed].robustness) is not None]
+        if tables and entries[name].saw_copies:
+            means = (
+                pd.concat(tables).groupby("augmentation", sort=False)[_ROBUSTNESS_FIGURES].mean()
+            )
+            for augmentation, *figures in means.itertuples():
+                cells = contest.training, contest.test, name, augmentation, *figures
+                yield dict(zip(_ROBUSTNESS_KEYS + _ROBUSTNESS_FIGURES, cells, strict=True))
 
 
 def _with_drops(table: pd.DataFrame, study: Study) -> pd.DataFrame:

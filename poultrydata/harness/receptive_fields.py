@@ -5,16 +5,17 @@ from __future__ import annotations
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.summary import Summarised, Table, counted
-from poultrydata.detectors.loading import check_weights
-from poultrydata.detectors.prediction import require_pixels
+from poultrydata.detectors.defaults import FIELD_PICTURES, FIELD_STRIDE
+from poultrydata.detectors.loading import check_weights, is_onnx
+from poultrydata.detectors.pictures import load_pictures
 from poultrydata.detectors.receptive_field import GRADIENT_SHARES, Field, measure_field
-from poultrydata.formats.loading import as_dataset
-from poultrydata.media.output import StrPath, output_file
+from poultrydata.formats.loading import LoadOptions
+from poultrydata.media.output import StrPath, output_file, refuse_overlap
 from poultrydata.reports.page import data_uri
 from poultrydata.reports.receptive_field import receptive_field_picture
 
@@ -73,9 +74,10 @@ def receptive_field(
     images: Dataset | StrPath,
     *weights: StrPath,
     out: StrPath | None = None,
-    stride: int = 32,
-    pictures: int = 20,
+    stride: int = FIELD_STRIDE,
+    pictures: int = FIELD_PICTURES,
     device: str | None = None,
+    **options: Unpack[LoadOptions],
 ) -> ReceptiveFields:
     """Measure each network's effective receptive field on the same pictures. Labels are not used.
 
@@ -84,19 +86,21 @@ def receptive_field(
         out: A `.png` file to draw the fields into.
         stride: Which of the maps that the head reads to measure.
         pictures: How many to take, evenly spread over `images`.
+        options: Those of `load`.
     """
     files = [Path(path) for path in weights]
     if not files or pictures < 1:
         raise InputError("A receptive field needs weights, and one picture or more.")
     for file in files:
         check_weights(file)
-        if file.suffix.lower() == ".onnx":
+        if is_onnx(file):
             fix = "Give the weights that it was exported from."
             raise InputError("an ONNX file gives no gradients.", file=file, fix=fix)
     if out is not None and Path(out).suffix.lower() != ".png":
         raise InputError("the picture is a PNG.", file=out, fix="End its name in .png.")
-    dataset = as_dataset(images)
-    require_pixels(dataset)
+    if out is not None and not isinstance(images, Dataset):
+        refuse_overlap(out, [images])  # The picture would become one of the dataset's.
+    dataset = load_pictures(images, **options)
     paths, count = dataset.images["path"].tolist(), min(pictures, len(dataset))
     if not count:
         raise InputError("The dataset holds no picture to measure on.")

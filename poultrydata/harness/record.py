@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from poultrydata.core.errors import InputError
 from poultrydata.detectors.history import History
-from poultrydata.media.output import atomic_file
+from poultrydata.media.output import write_whole
 
 VERSION = 1
 RECORD = "record.json"
@@ -20,9 +21,10 @@ class Record(msgspec.Struct, kw_only=True):
     Attributes:
         data: The content hashes of the train and val images with their labels.
         trained_alone: No other job shared the device, so the times in `history` are its own.
-        parameters, gflops: Of the fused network, for one window of the size in `history`.
+        parameters, gflops: Of the fused network, for one window of the size in `input`.
         latency_ms: For one whole image; None if other jobs shared the device.
         runtime: What made the predictions and was timed.
+        remark: How its classes were matched to the data's, if not simply by name.
     """
 
     version: int = VERSION
@@ -34,14 +36,15 @@ class Record(msgspec.Struct, kw_only=True):
     machine: str
     history: History | None = None
     trained_alone: bool = True
-    parameters: int | None = None
+    parameters: Annotated[int, msgspec.Meta(ge=0, lt=2**53)] | None = None
     gflops: float | None = None
     latency_ms: float | None = None
     runtime: str = ""
+    input: str = ""
+    remark: str = ""
 
     def write(self, folder: Path) -> None:
-        with atomic_file(folder / RECORD) as scratch:
-            scratch.write_bytes(msgspec.json.format(msgspec.json.encode(self)))
+        write_whole(folder / RECORD, msgspec.json.format(msgspec.json.encode(self)))
 
 
 def read_record(folder: Path) -> Record | None:
@@ -52,7 +55,7 @@ def read_record(folder: Path) -> Record | None:
         values = msgspec.json.decode(path.read_bytes())
         if values["version"] <= VERSION:
             return msgspec.convert(values, Record)
-    except (KeyError, TypeError, msgspec.DecodeError) as error:
+    except (KeyError, TypeError, ValueError, RecursionError, msgspec.DecodeError) as error:
         fix = "Delete the job's folder to run it again."
         raise InputError(f"this record is damaged: {error}.", file=path, fix=fix) from None
     raise InputError(

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from poultrydata.core.errors import InputError
-from poultrydata.detectors.loading import require_training
-from poultrydata.harness.jobs import Job, JobList, plan_jobs
+from poultrydata.detectors.devices import device_named
+from poultrydata.harness.jobs import FAILURE, Job, JobList
 from poultrydata.harness.leaderboard import Leaderboard
-from poultrydata.harness.ranking import rank, saved_predictions
+from poultrydata.harness.planning import JOBS, make_plan
+from poultrydata.harness.ranking import rank
 from poultrydata.harness.record import RECORD, read_record
 from poultrydata.harness.scheduling import run_jobs
 from poultrydata.harness.study import Study, read_study, require_known
-from poultrydata.harness.trials import prepare_trials
-from poultrydata.harness.videos import check_videos
 from poultrydata.media.output import StrPath, atomic_file, exclusive, refuse_overlap
 
-_JOBS, _COPIES, _MARK = "jobs", "copies", ".poultrydata-study"
+_COPIES, _MARK = "copies", ".poultrydata-study"
+# What file managers and an open spreadsheet leave beside the results.
+_LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")
 
 
 def benchmark(
@@ -48,20 +52,15 @@ def benchmark(
     Raises:
         CheckFailedError: The split leaks, and the study does not declare that it measures that.
     """
-    plan = _read(study, parameters, only)
-    if any(contender.model for contender in plan.contenders):
-        require_training()
-    refuse_overlap(out, [plan.locate(data.path) for data in plan.data.values()])
+    read = _read(study, out, parameters, only := _several(only))
+    devices = [device_named(name) for name in _several(devices)]
     with _study_folder(out) as folder:
-        trials = prepare_trials(plan, folder / _COPIES)
-        jobs = plan_jobs(plan, trials, folder / _JOBS)
-        saved = saved_predictions(plan, trials)  # Now, so that a bad file costs no training.
-        check_videos(plan)
-        for other in include:
-            _take_finished(jobs, Path(other))
-        run_jobs([job for job in jobs if not only or job.detector in only], devices, cluster)
-        board = rank(plan, trials, jobs, saved)
-        board.write(folder)
+        plan = make_plan(read, Path(out), folder / _COPIES)
+        for other in _several(include):
+            _take_finished(plan.jobs, Path(other))
+        run_jobs(_chosen(plan.jobs, only), devices, cluster)
+        board = rank(plan)
+        board.write()
     return board
 
 
@@ -73,16 +72,28 @@ def list_jobs(
     only: Sequence[str] = (),
 ) -> JobList:
     """Check a study and its data, and list its jobs. Nothing is written to `out`."""
-    plan = _read(study, parameters, only)
+    read = _read(study, out, parameters, only := _several(only))
     with tempfile.TemporaryDirectory() as scratch:
-        jobs = plan_jobs(plan, prepare_trials(plan, Path(scratch)), Path(out).resolve() / _JOBS)
-    return JobList([job for job in jobs if not only or job.detector in only])
+        plan = make_plan(read, Path(out), Path(scratch))
+    return JobList(_chosen(plan.jobs, only), plan.notes)
 
 
-def _read(study: StrPath, parameters: Mapping[str, object] | None, only: Sequence[str]) -> Study:
-    plan = read_study(Path(study), parameters)
-    require_known(only, [contender.name for contender in plan.contenders], "detector")
-    return plan
+def _read(
+    path: StrPath, out: StrPath, parameters: Mapping[str, object] | None, only: Sequence[str]
+) -> Study:
+    study = read_study(Path(path), parameters)
+    require_known(only, [contender.name for contender in study.contenders], "detector")
+    read = [one for data in study.data.values() for one in (data.path, data.images) if one]
+    refuse_overlap(out, map(study.locate, read))
+    return study
+
+
+def _several(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def _chosen(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
+    return [job for job in jobs if not only or job.detector in only]
 
 
 @contextmanager
@@ -91,25 +102,32 @@ def _study_folder(out: StrPath) -> Iterator[Path]:
     folder = Path(out).resolve()
     if folder.is_file():
         raise InputError("this is a file.", file=out, fix="Give a folder for the output.")
-    ours = {_JOBS, _COPIES, *Leaderboard.FILES} if (folder / _MARK).exists() else set()
-    for entry in folder.glob("[!.]*"):
-        if entry.name not in ours:
+    # A copy made with `cp runs/*` or by a zip tool may lack the hidden mark.
+    is_ours = (folder / _MARK).exists() or any(folder.glob(f"{JOBS}/*/{RECORD}"))
+    for name in _contents(folder):
+        if not (is_ours and name in {JOBS, _COPIES, *Leaderboard.FILES}):
             raise InputError(
-                f"it holds {entry.name}, which `benchmark` did not write.",
+                f"it holds {name}, which `benchmark` did not write.",
                 file=out,
-                fix="Choose a new or empty folder for the output.",
+                fix="Move that elsewhere, to go on with the jobs here."
+                if is_ours
+                else "Choose a new or empty folder for the output.",
             )
     with exclusive(folder, out):
         (folder / _MARK).touch()
         try:
             yield folder
         finally:
-            if not any(folder.glob("[!.]*")):
+            if not _contents(folder):
                 (folder / _MARK).unlink()
 
 
+def _contents(folder: Path) -> list[str]:
+    return sorted(entry.name for entry in folder.glob("*") if not _LITTER.fullmatch(entry.name))
+
+
 def _take_finished(jobs: Sequence[Job], other: Path) -> None:
-    found = [job for job in jobs if read_record(other / _JOBS / job.folder.name) is not None]
+    found = [job for job in jobs if read_record(other / JOBS / job.folder.name) is not None]
     if not found:
         raise InputError(
             "it holds no finished job with this study's data and settings.",
@@ -117,9 +135,10 @@ def _take_finished(jobs: Sequence[Job], other: Path) -> None:
             fix="Run the same study on the same images and labels there.",
         )
     for job in found:
-        if not job.done:
-            files = sorted((other / _JOBS / job.folder.name).glob("[!.]*"))
-            # The record vouches for the weights, so it comes after them.
-            for file in sorted(files, key=lambda file: file.name == RECORD):
-                with atomic_file(job.folder / file.name) as scratch:
-                    shutil.copyfile(file, scratch)
+        # A training that finished here stays, or its predictions would meet another's weights.
+        if not (job.folder / RECORD).exists():
+            theirs = other / JOBS / job.folder.name
+            # The record vouches for the rest, so it comes last.
+            for name in sorted(set(_contents(theirs)) - {FAILURE}, key=RECORD.__eq__):
+                with atomic_file(job.folder / name) as scratch:
+                    shutil.copyfile(theirs / name, scratch)

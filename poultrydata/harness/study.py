@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, field
 
 from poultrydata.core.errors import InputError, suggest
 from poultrydata.detectors.catalogue import Options, options_of
+from poultrydata.detectors.loading import WEIGHT_SUFFIXES
+from poultrydata.detectors.own_classes import CLASS_ADDRESS
 from poultrydata.detectors.recipe import Recipe
-from poultrydata.media.documents import read_document
+from poultrydata.media.documents import read_document, read_yaml
 from poultrydata.media.locations import Locator
+from poultrydata.release.manifest import blaming
 
 VERSION = 1
 # The names of a study's only dataset and only training, when it does not name them.
 ONLY_DATA, ONLY_TRAINING = "data", "all"
 
 Count = Annotated[int, Meta(ge=1)]
+Repeats = Annotated[int, Meta(ge=1, le=1000)]
+Seed = Annotated[int, Meta(ge=0, lt=2**32)]
+Name = str | int  # YAML reads a class called 0 as a number.
+Location = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 # A recipe that says only what differs from the one above it.
 RecipeChanges: Any = msgspec.defstruct(
     "RecipeChanges",
@@ -36,11 +45,15 @@ class _Section(Struct, forbid_unknown_fields=True):
 class Data(_Section):
     """`split` gives ratios to split by afresh; `classes` renames, joins or drops by name."""
 
-    path: str
-    split: str | None = None
+    path: Location
+    split: str | list[float] | None = None
     by: str | None = None
-    seed: int = 0
-    classes: dict[str, str | None] = {}
+    seed: Annotated[int, Meta(ge=0)] = 0
+    classes: dict[str, Name | None] = {}
+    format: str | None = None
+    images: Location | None = None
+    class_names: list[Name] | None = None
+    skip_bad: bool = False
 
 
 class Contender(_Section):
@@ -48,18 +61,32 @@ class Contender(_Section):
 
     name: str = ""
     model: str | None = None
-    weights: str | None = None
-    predictions: str | list[str] | None = None
-    class_: str | None = field(default=None, name="class")
+    weights: Location | None = None
+    predictions: Location | list[Location] | None = None
+    class_: Location | None = field(default=None, name="class")
     options: Options = {}
-    start_from: str | None = None
+    start_from: Location | None = None
     recipe: RecipeChanges = field(default_factory=RecipeChanges)
+    classes: dict[str, Name | None] = {}
+    model_classes: Location | list[Name] | None = None
+    first_class: Literal[0, 1] | None = None
+
+
+# The keys that only some kinds of detector take.
+_KINDS_OF_KEY = {
+    "options": ("model", "class"),
+    "start_from": ("model",),
+    "recipe": ("model",),
+    "classes": ("weights", "class", "predictions"),
+    "model_classes": ("predictions",),
+    "first_class": ("predictions",),
+}
 
 
 class Training(_Section):
     """What to train on, by dataset and how often, and which datasets to test on."""
 
-    data: str | list[str] | dict[str, Count]
+    data: str | list[str] | dict[str, Repeats]
     test: list[str] = []
     start_from: str | None = None
     images: Count | None = None
@@ -75,18 +102,18 @@ class Training(_Section):
 class Video(_Section):
     """A recording with true tracks, and lines as x1, y1, x2, y2 in pixels."""
 
-    path: str
-    tracks: str
+    path: Location
+    tracks: Location
     lines: list[tuple[float, float, float, float]] = []
 
 
 class _Document(_Section):
     version: int
-    data: str | dict[str, str | Data]
+    data: Location | dict[str, Location | Data]
     detectors: Annotated[list[str | Contender], Meta(min_length=1)]
     name: str = ""
     description: str = ""
-    seeds: Annotated[list[Annotated[int, Meta(ge=0, lt=2**32)]], Meta(min_length=1)] = field(
+    seeds: Annotated[list[Seed], Meta(min_length=1, max_length=1000)] = field(
         default_factory=lambda: [0]
     )
     recipe: RecipeChanges = field(default_factory=RecipeChanges)
@@ -95,6 +122,10 @@ class _Document(_Section):
     fuse: list[Annotated[list[str], Meta(min_length=2)]] = []
     videos: list[Video] = []
     measures_leak: bool = False
+
+
+class _DocumentOfOneDataset(_Document):
+    data: Data  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -124,73 +155,127 @@ class Study:
     def tests_of(self, training: Training) -> list[str]:
         return training.test or list(self.data)
 
+    @property
+    def trains(self) -> bool:
+        """Some detector learns here. A class of the user's may, as it can have a `fit`."""
+        return any(contender.model or contender.class_ for contender in self.contenders)
+
+    def chooses_on(self, dataset: str) -> bool:
+        """A checkpoint or a fusion's settings are chosen on its val split."""
+        is_used = any(dataset in training.repeats for training in self.trainings.values())
+        return is_used and (self.trains or bool(self.fuse))
+
+    def tests_on(self, dataset: str) -> bool:
+        return any(dataset in self.tests_of(training) for training in self.trainings.values())
+
+    def blaming(self, key: str) -> AbstractContextManager[None]:
+        """Name this key of the file, and its line, in any error of the block."""
+        return blaming(self.file, key)
+
+
+def fusion_name(members: Sequence[str]) -> str:
+    return " + ".join(members)
+
 
 def read_study(path: Path, parameters: Mapping[str, object] | None = None) -> Study:
     given = {name: str(value) for name, value in (parameters or {}).items()}
-    document = read_document(path, _Document, newest=VERSION, parameters=given)
-    sources = {ONLY_DATA: document.data} if isinstance(document.data, str) else document.data
+    document = read_document(path, _schema_of(path), newest=VERSION, parameters=given)
+    sources = document.data if isinstance(document.data, dict) else {ONLY_DATA: document.data}
     data = {name: Data(one) if isinstance(one, str) else one for name, one in sources.items()}
-    try:
-        study = Study(
-            file=path,
-            locate=Locator(path, given),
-            name=document.name or path.stem,
-            description=document.description.strip(),
-            data=data,
-            contenders=[_contender(entry) for entry in document.detectors],
-            trainings=document.trainings or {ONLY_TRAINING: Training(list(data))},
-            seeds=document.seeds,
-            recipe=document.recipe,
-            robustness=document.robustness,
-            fuse=document.fuse,
-            videos=document.videos,
-            measures_leak=document.measures_leak,
-        )
-        _check_names(study)
-    except InputError as error:
-        error.file = str(path)
-        raise
+    contenders = []
+    for place, entry in enumerate(document.detectors):
+        with blaming(path, f"detectors.{place}"):
+            contenders.append(_completed(_spelt_out(entry) if isinstance(entry, str) else entry))
+    study = Study(
+        file=path,
+        locate=Locator(path, given),
+        name=document.name or path.stem,
+        description=document.description.strip(),
+        data=data,
+        contenders=contenders,
+        trainings=document.trainings or {ONLY_TRAINING: Training(list(data))},
+        seeds=document.seeds,
+        recipe=document.recipe,
+        robustness=document.robustness,
+        fuse=document.fuse,
+        videos=document.videos,
+        measures_leak=document.measures_leak,
+    )
+    _check_names(study)
     return study
 
 
-def _contender(entry: str | Contender) -> Contender:
-    one = Contender(model=entry) if isinstance(entry, str) else entry
-    kinds = [kind for kind in (one.model, one.weights, one.predictions, one.class_) if kind]
-    if len(kinds) != 1:
+def _schema_of(path: Path) -> type[_Document]:
+    """`data: {path: ...}` is one dataset, and any other mapping names several."""
+    match read_yaml(path):
+        case {"data": {"path": str()}}:
+            return _DocumentOfOneDataset
+    return _Document
+
+
+def _spelt_out(entry: str) -> Contender:
+    if entry.lower().endswith(WEIGHT_SUFFIXES):
+        return Contender(weights=entry)
+    if entry.lower().endswith(".json"):
+        return Contender(predictions=entry)
+    return Contender(class_=entry) if CLASS_ADDRESS.fullmatch(entry) else Contender(model=entry)
+
+
+def _completed(one: Contender) -> Contender:
+    """With its name and all of its options, once its keys are seen to go together."""
+    sources = {
+        "model": one.model,
+        "weights": one.weights,
+        "predictions": one.predictions,
+        "class": one.class_,
+    }
+    given = [(kind, source) for kind, source in sources.items() if source]
+    if len(given) != 1:
         raise InputError(
             "each detector needs exactly one of `model`, `weights`, `predictions` and `class`.",
             fix="To train a model from your own weights, give `model` and `start_from`.",
         )
-    source = kinds[0] if isinstance(kinds[0], str) else kinds[0][0]
-    name = one.name or (source.rpartition(":")[2] if one.class_ else Path(source).stem)
-    if not one.model and (one.start_from or one.recipe != RecipeChanges()):
-        raise InputError(f"`start_from` and `recipe` need a `model`, which {name!r} lacks.")
-    if one.options and not (one.model or one.class_):
-        raise InputError(f"`options` need a `model` or a `class`, which {name!r} lacks.")
+    ((kind, source),) = given
+    for key, kinds in _KINDS_OF_KEY.items():
+        if kind not in kinds and getattr(one, key) != getattr(Contender(), key):
+            raise InputError(f"`{key}` goes with `{'` or `'.join(kinds)}`, and not with `{kind}`.")
+    first = (source if isinstance(source, str) else source[0]).replace("\\", "/")
+    name = one.name or (first.rpartition(":")[2] if one.class_ else Path(first).stem)
     options = options_of(one.model, one.options) if one.model else one.options
     return msgspec.structs.replace(one, name=name, options=options)
 
 
 def _check_names(study: Study) -> None:
     names = [contender.name for contender in study.contenders]
-    for values, what in ((names, "detector"), (study.seeds, "seed")):
-        if repeated := [value for value in values if values.count(value) > 1]:  # type: ignore[arg-type]
-            fix = "Give each its own `name`." if what == "detector" else "List each once."
-            raise InputError(f"the {what} {repeated[0]!r} is listed twice.", fix=fix)
-    if not study.data:
-        raise InputError("`data` names no dataset.")
-    require_known([name for members in study.fuse for name in members], names, "detector")
+    with study.blaming("detectors"):
+        _require_distinct([*names, *set(map(fusion_name, study.fuse))], "Give each its own `name`.")
+    with study.blaming("seeds"):
+        _require_distinct(study.seeds, "List each once.")
+    with study.blaming("data"):
+        if not study.data:
+            raise InputError("it names no dataset.")
+    for place, members in enumerate(study.fuse):
+        with study.blaming(f"fuse.{place}"):
+            require_known(members, names, "detector")
+            _require_distinct(members, "List each once.")
     earlier: list[str] = []
     for name, training in study.trainings.items():
-        if not training.repeats:
-            raise InputError(f"the training {name!r} names no dataset.")
-        require_known([*training.repeats, *training.test], study.data, "dataset")
-        if training.start_from is not None and training.start_from not in earlier:
-            raise InputError(
-                f"{name!r} starts from {training.start_from!r}, which is no training above it.",
-                fix=suggest(training.start_from, earlier) if earlier else "",
-            )
+        with study.blaming(f"trainings.{name}"):
+            if not training.repeats:
+                raise InputError("it names no dataset.")
+            require_known([*training.repeats, *training.test], study.data, "dataset")
+            if training.start_from is not None and training.start_from not in earlier:
+                raise InputError(
+                    f"it starts from {training.start_from!r}, which is no training above it.",
+                    fix=suggest(training.start_from, earlier) if earlier else "",
+                )
         earlier.append(name)
+
+
+def _require_distinct(values: Iterable[object], fix: str) -> None:
+    for value, times in Counter(values).most_common(1):
+        if times > 1:
+            raise InputError(f"{value!r} is listed twice.", fix=fix)
 
 
 def require_known(names: Iterable[str], known: Iterable[str], what: str) -> None:

@@ -12,15 +12,14 @@ from poultrydata import formats
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import CheckFailedError, InputError
 from poultrydata.core.parallel import parallel_map
-from poultrydata.core.progress import progress
+from poultrydata.core.progress import announce, progress
 from poultrydata.core.summary import counted
-from poultrydata.detectors.prediction import require_pixels
-from poultrydata.harness.study import Data, Study, Training
+from poultrydata.detectors.exposure import fingerprints
+from poultrydata.harness.sources import USUAL_RATIOS, load_source
+from poultrydata.harness.study import Study, Training
 from poultrydata.leakage import find_groups
 from poultrydata.media.hashing import hash_file, hash_value
-from poultrydata.splitting import split
 
-_USUAL_RATIOS = "7:2:1"
 # Columns of our own, named so that they meet none of the user's.
 _DATASET, _HASH = "study dataset", "study hash"
 
@@ -30,7 +29,7 @@ class Trial:
     """The images of one training.
 
     Attributes:
-        train: With an image once for each repeat.
+        train: With an image once for each repeat. It and `val` may be empty if nothing learns.
         tests: By dataset. Any augmented copies in them are scored apart, for robustness.
         leaks: How many val and test images share a recording or pixels with an earlier split.
     """
@@ -44,15 +43,25 @@ class Trial:
     notes: list[str]
 
 
-def prepare_trials(study: Study, copies_folder: Path) -> list[Trial]:
-    """Load, split and check the data. Copies for `robustness` are kept in `copies_folder`."""
-    trained_on = {name for training in study.trainings.values() for name in training.repeats}
-    parts = [_load(study, name, data, name in trained_on) for name, data in study.data.items()]
-    everything = _hashed(Dataset.concatenate(parts))
-    trials: dict[str, Trial] = {}
-    for name in study.trainings:
-        trials[name] = _trial(study, name, everything, copies_folder)
-    return list(trials.values())
+def load_data(study: Study) -> tuple[Dataset, list[str]]:
+    """The images of all its datasets, and notes on those that it cannot use."""
+    parts, notes = [], []
+    for name in study.data:
+        dataset, own_notes = load_source(study, name)
+        parts.append(dataset.with_columns(**{_DATASET: name}))
+        notes += own_notes
+    return Dataset.concatenate(parts), notes
+
+
+def prepare_trials(study: Study, images: Dataset, copies_folder: Path) -> list[Trial]:
+    """Check what each training sees against its tests. Copies are kept in `copies_folder`."""
+    usable = _hashed(images.select(images.images["split"] != ""))
+    return [_trial(study, name, usable, copies_folder) for name in study.trainings]
+
+
+def fingerprints_of(dataset: Dataset) -> list[str]:
+    """How weights remember each of a trial's images."""
+    return fingerprints(dataset.images[_HASH])
 
 
 def data_hash(dataset: Dataset) -> str:
@@ -66,47 +75,59 @@ def data_hash(dataset: Dataset) -> str:
     return hash_value([dataset.classes, images, digest.hexdigest()])
 
 
-def _load(study: Study, name: str, data: Data, trained_on: bool) -> Dataset:
-    path = study.locate(data.path)
-    dataset = formats.load(path)
-    try:
-        if data.classes:
-            rename = {old: new for old, new in data.classes.items() if new is not None}
-            dataset = formats.merge(dataset, rename=rename, drop=data.classes.keys() - rename)
-        # An image that nobody labelled is not background.
-        dataset = dataset.select(dataset.images["labelled"])
-        if not len(dataset.boxes):
-            raise InputError("it holds no labelled box.", fix="Check it with `inspect`.")
-        require_pixels(dataset)
-        if data.split or (trained_on and not dataset.split_counts()):
-            dataset = split(dataset, data.split or _USUAL_RATIOS, by=data.by, seed=data.seed)
-        elif not dataset.split_counts():
-            dataset = dataset.with_columns(split="test")
-    except InputError as error:
-        error.file = error.file or str(path)
-        raise
-    if len(study.data) > 1:
-        # Two datasets may well both have a `0001.jpg` or a `video1`.
-        text = dataset.images[["file", "parent", "group", "video"]]
-        dataset = dataset.with_columns(**(f"{name}/" + text).where(text != "", ""))
-    return dataset.with_columns(**{_DATASET: name})
-
-
 def _hashed(dataset: Dataset) -> Dataset:
     hashes = parallel_map(hash_file, dataset.images["path"].tolist())
     return dataset.with_columns(**{_HASH: list(progress(hashes, "Hashing", len(dataset)))})
 
 
-def _trial(study: Study, name: str, everything: Dataset, copies_folder: Path) -> Trial:
-    training, tested = study.trainings[name], study.tests_of(study.trainings[name])
+def _trial(study: Study, name: str, images: Dataset, copies_folder: Path) -> Trial:
+    training = study.trainings[name]
+    used, leaks, notes = _kept_apart(study, training, images)
+
+    def take(source: str, split: str, is_needed: bool) -> Dataset:
+        chosen = used.select((used.images[_DATASET] == source) & (used.images["split"] == split))
+        if is_needed and not len(chosen.boxes):
+            raise InputError(
+                f"the dataset {source!r} has no labelled box in a {split} split.",
+                file=study.file,
+                fix=_split_afresh(study),
+            )
+        return chosen
+
+    train = Dataset.concatenate([take(one, "train", study.trains) for one in training.repeats])
+    val = Dataset.concatenate([take(one, "val", study.chooses_on(one)) for one in training.repeats])
+    tests = {source: take(source, "test", True) for source in study.tests_of(training)}
+    if any(contender.model for contender in study.contenders):
+        _require_shared_classes(study, train, tests)
+        if any(test.images["group"].nunique() == 1 for test in tests.values()):
+            announce(
+                "A test split holds one recording, so all detectors will tie on it. "
+                "Before you train, give it more."
+            )
+    with study.blaming("robustness"):
+        tests = {one: _with_copies(tests[one], study.robustness, copies_folder) for one in tests}
+    return Trial(
+        name=name,
+        training=training,
+        train=_repeated(_subset(train, training.images, study), training.repeats),
+        val=val.select(val.images["augmentation"] == ""),
+        tests=tests,
+        leaks=leaks,
+        notes=notes,
+    )
+
+
+def _kept_apart(
+    study: Study, training: Training, images: Dataset
+) -> tuple[Dataset, int, list[str]]:
+    """What a training sees or is tested on, each image in its group; how many leak; and notes."""
     # A network that is fine-tuned has also seen what the trainings before it saw.
     seen, ancestor = list(training.repeats), training
     while ancestor.start_from is not None:
         ancestor = study.trainings[ancestor.start_from]
         seen += ancestor.repeats
-    dataset, part = everything.images[_DATASET], everything.images["split"]
-    learnt = dataset.isin(seen) & part.isin(["train", "val"])
-    used = everything.select(learnt | (dataset.isin(tested) & (part == "test")))
+    dataset, is_test = images.images[_DATASET], images.images["split"] == "test"
+    used = images.select(dataset.isin(study.tests_of(training)).where(is_test, dataset.isin(seen)))
     grouping = find_groups(used)
     leaks = grouping.leaks()
     if len(leaks) and not study.measures_leak:
@@ -115,43 +136,38 @@ def _trial(study: Study, name: str, everything: Dataset, copies_folder: Path) ->
             f"the split leaks: {counted(len(leaks), 'val or test image')} share a recording or "
             f"pixels with an earlier split, such as {image} with {other}.",
             file=study.file,
-            fix=f"See them with `poultrydata audit`. Give the dataset `split: {_USUAL_RATIOS}` to "
-            "split it afresh, or set `measures_leak: true` if the leak is what you study.",
+            fix=f"See them with `poultrydata audit`. {_split_afresh(study)} "
+            "If the leak is what you study, set `measures_leak: true`.",
         )
-    used = used.with_columns(group=used.images["group"].where(lambda g: g != "", grouping.labels))
+    groups = used.images["group"].where(used.images["group"] != "", grouping.labels)
+    return used.with_columns(group=groups), len(leaks), list(grouping.notes)
 
-    def take(source: str, split_name: str) -> Dataset:
-        images = used.images
-        chosen = used.select((images[_DATASET] == source) & (images["split"] == split_name))
-        if not len(chosen.boxes):
+
+def _split_afresh(study: Study) -> str:
+    key = "data" if len(study.data) == 1 else "NAME"
+    return f'To split it afresh, write `{key}: {{path: ..., split: "{USUAL_RATIOS}"}}`.'
+
+
+def _require_shared_classes(study: Study, train: Dataset, tests: dict[str, Dataset]) -> None:
+    """Two datasets that call their birds differently would score 0, as if for the new farm."""
+
+    def boxed(dataset: Dataset) -> list[str]:
+        return [name for name, boxes in dataset.class_counts().items() if boxes]
+
+    for name, test in tests.items():
+        if set(boxed(test)).isdisjoint(boxed(train)):
             raise InputError(
-                f"the dataset {source!r} has no labelled box in a {split_name} split.",
+                f"the test images of {name!r} have {', '.join(boxed(test))}, "
+                f"but the training images have only {', '.join(boxed(train))}.",
                 file=study.file,
-                fix=f"Split it afresh, with `{source}: {{path: ..., split: {_USUAL_RATIOS}}}` "
-                "under `data`.",
+                fix=f"If they are the same, give that dataset "
+                f"`classes: {{{boxed(test)[0]}: {boxed(train)[0]}}}`.",
             )
-        return chosen
-
-    train = Dataset.concatenate([take(source, "train") for source in training.repeats])
-    val = Dataset.concatenate([take(source, "val") for source in training.repeats])
-    tests = {
-        source: _with_copies(take(source, "test"), study.robustness, copies_folder)
-        for source in tested
-    }
-    return Trial(
-        name=name,
-        training=training,
-        train=_repeated(_subset(train, training.images, study), training.repeats),
-        val=val.select(val.images["augmentation"] == ""),
-        tests=tests,
-        leaks=len(leaks),
-        notes=grouping.notes,
-    )
 
 
 def _subset(train: Dataset, count: int | None, study: Study) -> Dataset:
     """`count` originals with their copies. A smaller count picks a part of a larger one's."""
-    if count is None:
+    if count is None or not study.trains:
         return train
     origin = train.images["parent"].where(train.images["parent"] != "", train.images["file"])
     originals = sorted(set(origin), key=hash_value)
@@ -164,6 +180,8 @@ def _subset(train: Dataset, count: int | None, study: Study) -> Dataset:
 
 
 def _repeated(train: Dataset, repeats: dict[str, int]) -> Dataset:
+    if not len(train):
+        return train
     times = train.images[_DATASET].map(repeats)
     again = [train.select(times > n) for n in range(1, max(repeats.values()))]
     renamed = [p.with_columns(file=f"{n}:" + p.images["file"]) for n, p in enumerate(again, 2)]

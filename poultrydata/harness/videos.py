@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from poultrydata import tracking
 from poultrydata.core.errors import require_extra
-from poultrydata.fusion import Settings, fuse
-from poultrydata.harness.jobs import Job
-from poultrydata.harness.study import Study
+from poultrydata.fusion import fuse
+from poultrydata.harness.entries import Entry
+from poultrydata.harness.study import Study, fusion_name
 from poultrydata.media.video import read_frames
 from poultrydata.reports.leaderboard import Contest
 from poultrydata.tracking.places import Line, check_in_picture, named
@@ -22,15 +22,16 @@ _CROSSING_FIGURES = ("crossing_precision", "crossing_recall", "crossing_f1")
 
 def check_videos(study: Study) -> None:
     """Fail now on what would otherwise fail after the training."""
-    for video in study.videos:
+    for place, video in enumerate(study.videos):
         require_extra("track", "trackeval")
-        read_truth(study.locate(video.tracks))
-        height, width = next(read_frames(study.locate(video.path))).pixels.shape[:2]
-        check_in_picture(named(video.lines, Line), (width, height))
+        with study.blaming(f"videos.{place}"):
+            read_truth(study.locate(video.tracks))
+            height, width = next(read_frames(study.locate(video.path))).pixels.shape[:2]
+            check_in_picture(named(video.lines, Line), (width, height))
 
 
 def score_videos(
-    study: Study, jobs: Sequence[Job], contest: Contest, fusions: Mapping[str, list[Settings]]
+    study: Study, entries: Mapping[str, Entry], contest: Contest
 ) -> list[dict[str, Any]]:
     """A row for each video and detector, from its first seed.
 
@@ -39,13 +40,14 @@ def score_videos(
     rows = []
     for number, video in enumerate(study.videos, 1):
         found = {
-            job.detector: tracking.read_tracks(job.targets[f"video {number}"][1])
-            for job in jobs
-            if job.seed == study.seeds[0] and job.detector in contest.members
+            name: tracking.read_tracks(entry.jobs[0].targets[f"video {number}"][1])
+            for name, entry in entries.items()
+            if entry.jobs
         }
         for members in study.fuse:
-            if (name := " + ".join(members)) in fusions and found.keys() >= set(members):
-                found[name] = fuse([found[one] for one in members], **asdict(fusions[name][0]))
+            if (name := fusion_name(members)) in entries and found.keys() >= set(members):
+                settings = asdict(entries[name].fusions[0])
+                found[name] = fuse([found[member] for member in members], **settings)
         truth = read_truth(study.locate(video.tracks))
         for name, detections in found.items():
             sure = contest.evaluation[contest.members[name][0]].thresholds.detection

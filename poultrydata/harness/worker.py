@@ -14,21 +14,28 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import psutil
 from filelock import FileLock
 
 from poultrydata import __version__
-from poultrydata.core.errors import PoultryDataError
+from poultrydata.core.dataset import Dataset
+from poultrydata.core.errors import InputError, PoultryDataError, suggest
+from poultrydata.detectors.devices import device_named
+from poultrydata.detectors.exposure import images_seen
 from poultrydata.detectors.history import Epoch
-from poultrydata.detectors.inference import WindowedDetector
-from poultrydata.detectors.loading import available_devices, load_class, load_network
+from poultrydata.detectors.loading import load_and_measure
+from poultrydata.detectors.own_classes import load_class
 from poultrydata.detectors.prediction import predict
 from poultrydata.detectors.protocol import Detector
 from poultrydata.formats.predictions import write_predictions
+from poultrydata.formats.predictions.classes import NO_CLASS, JoinedClasses, by_name
 from poultrydata.harness.jobs import FAILURE, WEIGHTS, Job, ToTrain, UserClass
 from poultrydata.harness.record import Record, read_record
 from poultrydata.harness.scheduling import EPOCH_MARK, Order
+from poultrydata.harness.trials import fingerprints_of
 from poultrydata.media.images import read_image
+from poultrydata.media.output import write_whole
 from poultrydata.tracking import write_tracks
 
 _PACKAGES = (
@@ -40,6 +47,7 @@ _PACKAGES = (
     "onnxruntime",
 )
 _TIMED_IMAGES = 20
+_LONGEST_CAUSE = 500
 
 
 def main() -> None:
@@ -49,13 +57,16 @@ def main() -> None:
     # A cluster may hand the job of a worker that it thinks lost to another.
     with FileLock(job.folder / ".lock"):
         try:
+            for half_written in job.folder.glob(".*.partial*"):  # Left by a kill.
+                half_written.unlink()
             if not job.done:
-                _perform(job, order.device or available_devices()[0], timed=not order.shared)
+                _perform(job, device_named(order.seat.device), timed=not order.seat.shared)
         except Exception as error:
             traceback.print_exc()
             ours = isinstance(error, PoultryDataError)
             cause = str(error) if ours else f"{type(error).__name__}: {error}"
-            (job.folder / FAILURE).write_text(" ".join(cause.split())[:500], encoding="utf-8")
+            line = " ".join(cause.split())[:_LONGEST_CAUSE]
+            write_whole(job.folder / FAILURE, line.encode(errors="replace"))
             sys.exit(1)
 
 
@@ -70,30 +81,61 @@ def _exit_with(parent: int) -> None:
 
 def _perform(job: Job, device: str, *, timed: bool) -> None:
     record = read_record(job.folder) or _new_record(job)
-    source = job.source
-    detector: Detector
-    if isinstance(source, UserClass):
-        detector = load_class(source.address, source.options)
-        if hasattr(detector, "fit"):
-            detector.fit(job.train, job.val, job.seed)
-    else:
-        weights = job.folder / WEIGHTS if isinstance(source, ToTrain) else source
-        if isinstance(source, ToTrain) and (record.history is None or not weights.exists()):
-            record.trained_alone = timed
-            _train(job, source, record, device)
-        if weights.suffix.lower() != ".onnx":
-            record.parameters, record.gflops = _size(weights)
-        detector = load_network(weights, device)
-    if not set(detector.classes) & set(job.val.classes) and len(job.val.classes) > 1:
-        raise PoultryDataError(f"It knows none of the classes {', '.join(job.val.classes)}.")
-    record.runtime = detector.runtime if isinstance(detector, WindowedDetector) else "own class"
+    detector = _made_ready(job, record, device, timed=timed)
+    images = next(target for target, _ in job.targets.values() if isinstance(target, Dataset))
+    class_ids, record.remark = _join_classes(job, detector, images)
     if timed:
-        record.latency_ms = _latency_ms(detector, job.val.images["path"].tolist())
+        record.latency_ms = _latency_ms(detector, images.images["path"].tolist())
     record.write(job.folder)
     for target, file in job.targets.values():
         if not file.exists():
+            found = predict(detector, target)
+            class_id = np.array(class_ids)[found.boxes.class_id]
+            boxes = found.boxes.replace(class_id=class_id)[class_id != NO_CLASS]
             write = write_tracks if isinstance(target, Path) else write_predictions
-            write(predict(detector, target), file)
+            write(found.replace(classes=images.classes, boxes=boxes), file)
+
+
+def _made_ready(job: Job, record: Record, device: str, *, timed: bool) -> Detector:
+    """The job's detector, trained if it is to be. What that shows goes into `record`."""
+    source = job.source
+    if isinstance(source, UserClass):
+        own = load_class(source.address, source.options)
+        if hasattr(own, "fit"):
+            _forget_predictions(job)
+            own.fit(job.train, job.val, job.seed)
+        record.runtime = "own class"
+        return own
+    weights = job.folder / WEIGHTS if isinstance(source, ToTrain) else source
+    if isinstance(source, ToTrain) and (record.history is None or not weights.exists()):
+        _forget_predictions(job)
+        record.trained_alone = timed
+        _train(job, source, record, device)
+    network, record.parameters, record.gflops = load_and_measure(weights, device)
+    record.runtime, record.input = network.runtime, network.blueprint.describe_input()
+    return network
+
+
+def _forget_predictions(job: Job) -> None:
+    """Val and test must come from one and the same training."""
+    for _, file in job.targets.values():
+        file.unlink(missing_ok=True)
+
+
+def _join_classes(job: Job, detector: Detector, truth: Dataset) -> JoinedClasses:
+    """The data's class for each of the detector's."""
+    own = [str(name) for name in detector.classes]
+    for name in job.classes.keys() - own:
+        raise InputError(f"It has no class called {name!r}.", fix=suggest(name, own))
+    renamed = [job.classes.get(name, name) for name in own]
+    kept = [place for place, name in enumerate(renamed) if name is not None]
+    try:
+        return by_name(["" if name is None else str(name) for name in renamed], kept, truth)
+    except InputError:
+        raise InputError(
+            f"It knows none of the classes {', '.join(truth.classes)}.",
+            fix=f"Say which of its own to count, as in `classes: {{bird: {truth.classes[0]}}}`.",
+        ) from None
 
 
 def _train(job: Job, source: ToTrain, record: Record, device: str) -> None:
@@ -107,6 +149,7 @@ def _train(job: Job, source: ToTrain, record: Record, device: str) -> None:
     if source.initial_weights is not None and not source.initial_weights.exists():
         raise PoultryDataError("The training that it starts from did not finish.")
     weights = job.folder / WEIGHTS
+    inherited = source.initial_weights and images_seen(source.initial_weights)
     record.history = train(
         source.blueprint,
         source.recipe,
@@ -116,19 +159,11 @@ def _train(job: Job, source: ToTrain, record: Record, device: str) -> None:
         seed=job.seed,
         device=device,
         initial_weights=source.initial_weights,
+        seen={*fingerprints_of(job.train), *fingerprints_of(job.val), *(inherited or ())},
         on_epoch=report,
     )
     record.write(job.folder)
-    checkpoint_of(weights).unlink()
-
-
-def _size(weights: Path) -> tuple[int, float]:
-    from poultrydata.detectors.nets.runtime import measure_size
-    from poultrydata.detectors.nets.weights import load_weights
-
-    network, blueprint = load_weights(weights)
-    network.fuse()
-    return measure_size(network, blueprint)
+    checkpoint_of(weights).unlink(missing_ok=True)
 
 
 def _latency_ms(detector: Detector, paths: list[str]) -> float:

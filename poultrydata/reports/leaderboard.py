@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from poultrydata.core.summary import Table
 from poultrydata.media.images import read_image
@@ -17,6 +18,10 @@ from poultrydata.reports.figures import PALETTE, literal, new_figure, png
 from poultrydata.reports.page import data_uri, write_page
 from poultrydata.scoring import Evaluation
 from poultrydata.scoring.evaluation import interval_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 METHOD = (
     "All scores come from saved predictions on whole test images, with no cap on detections, "
@@ -42,6 +47,21 @@ _FIGURES = (
     ("latency (ms)", "latency_ms", 1, True),
     ("training (min)", "train_minutes", 1, False),
 )
+_PANELS: dict[str, dict[str, Any]] = {
+    "loss": {
+        "xlabel": "epoch",
+        "ylabel": "training loss, as a share of the first",
+        "ylim": (0, None),
+    },
+    "validation": {"xlabel": "epoch", "ylabel": "validation mAP50", "ylim": (0, 1.02)},
+    "curve": {
+        "xlabel": "recall",
+        "ylabel": "precision at IoU 0.5",
+        "xlim": (0, 1),
+        "ylim": (0, 1.02),
+    },
+    "speed": {"xlabel": "latency (ms)", "ylabel": "test mAP50-95"},
+}
 _SHOWN_DETECTORS = 5
 
 
@@ -72,24 +92,9 @@ def ranking_tables(table: pd.DataFrame, *, brief: bool = False) -> list[Table]:
     return [_ranking(title, rows, brief) for title, rows in _sections(table)]
 
 
-def robustness(contests: Sequence[Contest]) -> pd.DataFrame:
-    """Each detector's scores on each kind of augmented copy, averaged over its seeds."""
-    keys, figures = ["training", "test", "detector", "augmentation"], ["ap", "ap50", "ap_change"]
-    parts = [
-        scores.assign(training=contest.training, test=contest.test, detector=name)
-        for contest in contests
-        for name, seeds in contest.members.items()
-        for seed in seeds
-        if (scores := contest.evaluation[seed].robustness) is not None
-    ]
-    if not parts:
-        return pd.DataFrame(columns=keys + figures)
-    return pd.concat(parts).groupby(keys, sort=False, as_index=False)[figures].mean()
-
-
-def robustness_tables(contests: Sequence[Contest]) -> list[Table]:
+def robustness_tables(robustness: pd.DataFrame) -> list[Table]:
     tables = []
-    for title, rows in _sections(robustness(contests)):
+    for title, rows in _sections(robustness):
         wide = rows.pivot_table("ap_change", "augmentation", "detector", sort=False)
         title = f"{title}: change in mAP50-95 on augmented copies"
         tables.append(Table(title, ["augmentation", *wide], list(wide.itertuples())))
@@ -119,7 +124,7 @@ def write_page_of(
                 "pictures": _side_by_side(contest, scored) if contest else [],
             }
         )
-    settings = ["training", "detector", "input", "epochs", "device", "runtime", "fusion"]
+    settings = ["training", "detector", "input", "epochs", "device", "runtime", "fusion", "weights"]
     ran = table[table["status"] == "ok"][settings].drop_duplicates().dropna(axis=1, how="all")
     ran_rows = ran.astype(object).where(ran.notna(), None).to_numpy().tolist()
     write_page(
@@ -163,33 +168,39 @@ def _ranking(title: str, rows: pd.DataFrame, brief: bool) -> Table:
 
 
 def _plots(contest: Contest, rows: pd.DataFrame) -> str:
-    figure, (loss, validation, curve, speed) = new_figure(4, panel=(3.7, 3.5))
-    handles = []
+    """A panel for each kind of plot that has anything to show."""
+    kinds = ["loss", "validation"] * bool(contest.epochs) + ["curve"]
+    kinds += ["speed"] * bool(rows["latency_ms"].notna().any())
+    figure, panels = new_figure(len(kinds), panel=(3.7, 3.5))
+    axes, handles = dict(zip(kinds, panels, strict=True)), []
     for place, row in enumerate(rows.to_dict("records")):
-        name, round_ = row["detector"], place // len(PALETTE)
-        style: dict[str, Any] = {
-            "color": PALETTE[place % len(PALETTE)],
-            "linestyle": ("-", "--", ":", "-.")[round_ % 4],
-        }
+        name, (round_, shade) = row["detector"], divmod(place, len(PALETTE))
+        style = {"color": PALETTE[shade], "linestyle": ("-", "--", ":", "-.")[round_ % 4]}
         if epochs := contest.epochs.get(name):
-            loss.plot(
-                [e.number for e in epochs], [e.loss / epochs[0].loss for e in epochs], **style
-            )
+            shares = [(epoch.number, epoch.loss / (epochs[0].loss or 1)) for epoch in epochs]
             checked = [(e.number, e.val_ap50) for e in epochs if e.val_ap50 is not None]
-            validation.plot(*zip(*checked, strict=True), marker=".", **style)
+            _draw(axes["loss"], shares, **style)
+            _draw(axes["validation"], checked, marker=".", **style)
         curves = [contest.evaluation[seed].pr_curve() for seed in contest.members[name]]
-        handles += curve.plot(*np.mean(curves, axis=0), **style)
+        handles += _draw(axes["curve"], np.mean(curves, axis=0).T, **style)
         if pd.notna(row["latency_ms"]):
             reach = np.nan_to_num([[row["ap"] - row["ap_low"]], [row["ap_high"] - row["ap"]]])
             marker = "os^D"[round_ % 4]
-            speed.errorbar(row["latency_ms"], row["ap"], reach, fmt=marker, color=style["color"])
-    loss.set(xlabel="epoch", ylabel="training loss, as a share of the first", ylim=(0, None))
-    validation.set(xlabel="epoch", ylabel="validation mAP50", ylim=(0, 1.02))
-    curve.set(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
-    speed.set(xlabel="latency (ms)", ylabel="test mAP50-95", xlim=(0, 1.1 * speed.get_xlim()[1]))
+            axes["speed"].errorbar(
+                row["latency_ms"], row["ap"], reach.clip(0), fmt=marker, color=style["color"]
+            )
+    for kind, panel in axes.items():
+        panel.set(**_PANELS[kind])
+    if "speed" in axes:
+        axes["speed"].set_xlim(0, 1.1 * axes["speed"].get_xlim()[1])
     labels = [literal(name) for name in rows["detector"]]
-    figure.legend(handles, labels, loc="outside lower center", ncols=6, frameon=False)
+    columns = max(1, 2 * len(kinds) - 2)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     return data_uri(png(figure), "image/png")
+
+
+def _draw(panel: Axes, points: ArrayLike, **style: Any) -> list[Line2D]:
+    return panel.plot(*np.reshape(points, (-1, 2)).T, **style)
 
 
 def _side_by_side(contest: Contest, rows: pd.DataFrame) -> list[list[tuple[str, str]]]:

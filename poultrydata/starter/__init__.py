@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shlex
+import subprocess
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import jinja2
+import yaml
 
 from poultrydata import formats
 from poultrydata.core.errors import InputError
 from poultrydata.core.summary import Summarised, Table
-from poultrydata.media.output import StrPath, write_whole
+from poultrydata.formats.classlists import given_classes
+from poultrydata.formats.loading import LoadOptions
+from poultrydata.media.output import StrPath, atomic_file
 
 _FILES = ("manifest.yaml", "study.yaml")
 # A network needs about this many training images shown to it, however few there are.
 _IMAGES_SHOWN = 20_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 30, 200
+# A tenth of fewer images is often one recording, on which every detector ties.
+_FEW_IMAGES = 100
 
 
 @dataclass(frozen=True)
@@ -43,32 +49,74 @@ class Starter(Summarised):
         return {"manifest": self.manifest, "study": self.study}
 
 
-def init(src: StrPath, out: StrPath = ".") -> Starter:
-    """Write `manifest.yaml` and `study.yaml` for `src` into the folder `out`. Neither may exist."""
-    source, folder = Path(src).resolve(), Path(out)
-    if folder.resolve().is_relative_to(source):
-        fix = "Give --out a folder beside the data, where the release can go too."
-        raise InputError("this lies inside the data.", file=folder.resolve(), fix=fix)
+def init(src: StrPath, out: StrPath = ".", **options: Unpack[LoadOptions]) -> Starter:
+    """Write `manifest.yaml` and `study.yaml` for `src` into the folder `out`. Neither may exist.
+
+    Args:
+        options: How to read `src`: `format`, `images`, `classes` and `skip_bad`, as for `load`.
+    """
+    source, folder = Path(os.path.abspath(src)), Path(out)
     manifest, study = paths = [folder / name for name in _FILES]
-    for path in paths:
-        if path.exists():
-            raise InputError("this file exists.", file=path, fix="Give --out another folder.")
-    dataset = formats.load(src)
+    _check_place(source, paths)
+    reading = _reading_keys(folder, options)
+    dataset = formats.load(src, **options)
     if not len(dataset.boxes):
         raise InputError("it holds no box.", file=src, fix="Check it with `poultrydata inspect`.")
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."), trim_blocks=True, keep_trailing_newline=True
     )
-    templates.filters["quoted"] = json.dumps  # A JSON string is a YAML one.
+    templates.filters["yaml"] = _as_yaml
     values = {
-        "name": "-".join(re.findall(r"\w+", source.stem.lower())) or "flock",
+        "name": _name_of(source),
         "path": _seen_from(folder, source),
+        "reading": reading,
         "dataset": dataset,
+        "ratios": "7:2:1" if len(dataset) >= _FEW_IMAGES else "6:2:2",
         "epochs": min(max(_IMAGES_SHOWN // len(dataset), _FEWEST_EPOCHS), _MOST_EPOCHS),
     }
-    for path in paths:
-        write_whole(path, templates.get_template(f"{path.name}.jinja").render(values).encode())
+    with ExitStack() as both:  # One without the other would make the next `init` refuse.
+        for path in paths:
+            text = templates.get_template(f"{path.name}.jinja").render(values)
+            both.enter_context(atomic_file(path)).write_bytes(text.encode())
     return Starter(manifest, study, dataset.headline())
+
+
+def _check_place(source: Path, paths: list[Path]) -> None:
+    folder = paths[0].parent
+    if folder.resolve().is_relative_to(source.resolve()):
+        fix = "Give --out a folder beside the data, where the release can go too."
+        raise InputError("this lies inside the data.", file=folder.resolve(), fix=fix)
+    if folder.is_file():
+        raise InputError("this is a file.", file=folder, fix="Give --out a folder.")
+    for path in paths:
+        if path.exists():
+            raise InputError("this file exists.", file=path, fix="Give --out another folder.")
+
+
+def _reading_keys(folder: Path, options: LoadOptions) -> dict[str, object]:
+    """The options of `load`, as keys of a manifest's source."""
+    for name in options.keys() - {"format", "images", "classes", "skip_bad"}:
+        raise InputError(
+            f"A manifest has no key for --{name.replace('_', '-')}.",
+            fix="Run `poultrydata convert` with it first, and give `init` the result.",
+        )
+    images, classes = options.get("images"), options.get("classes")
+    keys = {
+        "format": options.get("format"),
+        "images": images and _seen_from(folder, Path(os.path.abspath(images))),
+        "class_names": classes and list(given_classes(classes).names),
+        "skip_bad": options.get("skip_bad"),
+    }
+    return {key: value for key, value in keys.items() if value}
+
+
+def _name_of(source: Path) -> str:
+    """A `data.yaml` or an `annotations.json` says less than its folder's name."""
+    if source.suffix.lower() == ".zip":
+        name = source.stem
+    else:
+        name = source.parent.name if source.is_file() else source.name
+    return "-".join(re.findall(r"\w+", name.lower())) or "flock"
 
 
 def _seen_from(folder: Path, source: Path) -> str:
@@ -78,5 +126,16 @@ def _seen_from(folder: Path, source: Path) -> str:
     return Path(os.path.relpath(source, folder.resolve())).as_posix()
 
 
+def _as_yaml(value: object) -> str:
+    """On one line, with text in quotes, and letters of any script left readable."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_yaml, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=2**30).strip()
+
+
 def _word(path: Path) -> str:
-    return shlex.quote(path.as_posix())
+    """Windows' cmd knows only double quotes."""
+    text = path.as_posix()
+    return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)

@@ -1,11 +1,16 @@
+import json
+
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import poultrydata as poultry
 from poultrydata.demo import Barn, render_footage
 from poultrydata.detectors.blueprint import plan
+from poultrydata.detectors.exposure import read_metadata
 from poultrydata.detectors.recipe import Recipe
-from poultrydata.detectors.training import train
+from poultrydata.detectors.training import checkpoint_of, train
+from poultrydata.media.hashing import cache_folder
 from poultrydata.media.video import write_video
 
 RECIPE = Recipe(epochs=3, batch=2, image_size=96)
@@ -31,6 +36,7 @@ def test_an_interrupted_training_ends_with_the_same_weights(pen, weights, tmp_pa
         raise KeyboardInterrupt
 
     resumed, later = tmp_path / "weights.safetensors", []
+    checkpoint_of(resumed).write_bytes(b"PK")  # As a power cut leaves one.
     with pytest.raises(KeyboardInterrupt):
         run(pen, resumed, device="cpu", on_epoch=interrupt)
     history = run(pen, resumed, device="cpu", on_epoch=later.append)
@@ -46,6 +52,54 @@ def test_an_export_predicts_as_its_weights_do(pen, weights, cli, tmp_path):
     )
     assert len(ours.boxes) > 0
     assert np.allclose(np.sort(ours.boxes.score), np.sort(exported.boxes.score), atol=1e-4)
+
+
+def test_a_damaged_export_in_the_cache_is_made_again(weights):
+    classes = poultry.load_detector(weights, device="cpu").classes
+    for export in cache_folder("onnx").glob("*.onnx"):
+        export.write_bytes(b"")
+    assert poultry.load_detector(weights, device="cpu").classes == classes
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"geometry": {"image_size": 96, "window": [64, 64], "overlap": 64}},
+        {"geometry": {"image_size": 10**9, "window": [96, 64]}},
+        {"classes": []},
+        {"classes": ["a", "b"]},
+        {"detector": "yolo99"},
+        {"detector": "dualhet-yolo"},
+        {"max_detections": -1},
+        {"version": 2},
+    ],
+)
+def test_weights_that_misdescribe_themselves_are_refused(weights, tmp_path, change):
+    blueprint = json.loads(read_metadata(weights)["poultrydata"]) | change
+    tensors, path = safetensors.numpy.load_file(weights), tmp_path / "changed.safetensors"
+    safetensors.numpy.save_file(tensors, path, {"poultrydata": json.dumps(blueprint)})
+    with pytest.raises(poultry.InputError, match=r"changed\.safetensors"):
+        poultry.load_detector(path)
+
+
+@pytest.mark.parametrize(
+    ("boxes", "mistake"),
+    [
+        ([], "must return Boxes"),
+        (poultry.Boxes([0], [[1, 1, 5, np.nan]], [0], [1]), "not a number"),
+        (poultry.Boxes([0], [[1, 1, 5, 5]], [1], [1]), "`class_id`"),
+        (poultry.Boxes([9], [[1, 1, 5, 5]], [0], [1]), "`image`"),
+    ],
+)
+def test_the_mistake_of_a_users_detector_is_named(pen, boxes, mistake):
+    class Own:
+        classes = ("hen",)
+
+        def detect(self, pictures):
+            return boxes
+
+    with pytest.raises(poultry.InputError, match=f"Own.detect .*{mistake}"):
+        poultry.predict(Own(), pen)
 
 
 def test_predict_takes_an_image_a_folder_and_a_video(pen, weights, cli, tmp_path):

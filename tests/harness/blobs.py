@@ -11,9 +11,8 @@ from poultrydata import Boxes
 
 
 class Blobs:
-    classes = ("hen",)
-
-    def __init__(self, level=150, diary="", trouble=""):
+    def __init__(self, level=150, diary="", trouble="", kinds="hen"):
+        self.classes = kinds.split()  # It finds only the last.
         self.level, self.diary, self.trouble = level, diary and Path(diary), trouble
 
     def fit(self, train, val, seed):
@@ -35,5 +34,6 @@ class Blobs:
             stats = stats[stats[:, 4] > 60]
             xyxy = np.hstack([stats[:, :2] - 2, stats[:, :2] + stats[:, 2:4] + 2])
             score = np.exp(-np.abs(stats[:, 4] / 450 - 1))
-            parts.append(Boxes(np.full(len(stats), index), xyxy, np.zeros(len(stats)), score))
+            kind = np.full(len(stats), len(self.classes) - 1)
+            parts.append(Boxes(np.full(len(stats), index), xyxy, kind, score))
         return Boxes.concatenate(parts)

@@ -5,6 +5,7 @@ from safetensors.numpy import load_file
 
 import poultrydata as poultry
 from poultrydata.demo import Barn, true_tracks
+from poultrydata.formats.predictions import read_predictions, write_predictions
 from poultrydata.media.video import write_video
 from tests.browser import open_page
 from tests.harness.contenders import blobs, saved
@@ -67,12 +68,37 @@ def test_the_page_sorts_and_every_file_keeps_names_as_text(study, three, tmp_pat
         assert page.refused == []
 
 
-def test_a_failed_job_is_a_row_and_the_rest_get_every_table(study, cli, tmp_path):
+def test_saved_predictions_may_call_their_classes_otherwise(pens, study, three, tmp_path):
+    found = read_predictions(three[0]["predictions"], poultry.load(pens))
+    cats = found.boxes.replace(xyxy=found.boxes.xyxy + 30, class_id=found.boxes.class_id + 1)
+    boxes = poultry.Boxes.concatenate([found.boxes, cats])
+    write_predictions(found.replace(classes=("bird", "cat"), boxes=boxes), tmp_path / "coco.json")
+    coco = {"predictions": "coco.json", "classes": {"bird": "hen"}}
+    board = poultry.benchmark(study(detectors=[three[0], coco]), tmp_path / "runs")
+    assert board.table["ap"].nunique() == 1
+    assert "coco: classes that the truth lacks are left out: cat." in board.notes
+
+
+def test_a_fusion_that_cannot_be_tuned_is_a_row(pens, study, three, tmp_path):
+    found = read_predictions(three[0]["predictions"], poultry.load(pens))
+    write_predictions(found.in_split("test"), tmp_path / "test.json")
+    path = study(detectors=[three[0], "test.json"], fuse=[["sharp", "test"]])
+    assert poultry.benchmark(path, tmp_path / "runs").failures == [
+        "sharp + test failed: test has no predictions on the validation images."
+    ]
+
+
+def test_a_failed_job_is_a_row_and_the_rest_get_every_table(study, three, cli, tmp_path):
     barn = Barn(99, birds=12, frames=30)
     write_video(tmp_path / "pen.mp4", map(barn.picture, range(barn.frames)), barn.fps)
     poultry.tracking.write_tracks(true_tracks(barn), tmp_path / "pen.txt")
     path = study(
-        detectors=[blobs("broken", trouble="raise"), blobs("dim", level=140), blobs("bright")],
+        detectors=[
+            blobs("broken", trouble="raise"),
+            blobs("dim", level=140, kinds="cat bird") | {"classes": {"bird": "hen"}},
+            blobs("bright"),
+            three[0],  # Saved predictions have met neither the copies nor the video.
+        ],
         fuse=[["dim", "bright"]],
         robustness=["salt-pepper"],
         videos=[{"path": "pen.mp4", "tracks": "pen.txt", "lines": [[190, 0, 190, 256]]}],
@@ -109,3 +135,12 @@ def test_fine_tuning_starts_from_the_earlier_weights(pens, study, tmp_path):
     first, tuned = (load_file(tmp_path / "runs" / name) for name in table["weights"].unique())
     layer = "model.model.0.conv.weight"
     assert np.allclose(first[layer], tuned[layer], atol=1e-6)
+
+    # The tuned weights remember the first training's images too.
+    tested = poultry.load(tmp_path / "public").in_split("train").with_columns(split="test")
+    poultry.save(tested, tmp_path / "seen", "coco")
+    keys = {"data": "seen", "detectors": ["runs/" + table["weights"].iloc[-1]]}
+    with pytest.raises(poultry.CheckFailedError, match="learnt from 6 test images"):
+        poultry.list_jobs(study(**keys), tmp_path / "again")
+    listed = poultry.list_jobs(study(**keys, measures_leak=True), tmp_path / "again")
+    assert "overstate" in listed.notes[-1]

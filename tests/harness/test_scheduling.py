@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -43,6 +45,29 @@ def test_a_killed_study_goes_on_with_no_job_done_twice(two_jobs, tmp_path):
     board = poultry.benchmark(path, tmp_path / "runs")
     assert board.table["status"].tolist() == ["ok", "ok"]
     assert (len(starts(quick)), len(starts(slow))) == (1, 2)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="It signals a process group.")
+def test_ctrl_c_fails_no_job_and_starts_no_other(study, tmp_path):
+    slow, later, runs = tmp_path / "slow", tmp_path / "later", tmp_path / "runs"
+    path = study(
+        detectors=[blobs("slow", diary=slow, trouble="hang once"), blobs("later", diary=later)]
+    )
+    command = [sys.executable, "-m", "poultrydata", "benchmark", path, "--out", runs]
+    terminal = {
+        "process_group": 0,
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    }
+    with subprocess.Popen([*command, "--devices", "cpu"], **terminal) as first:
+        try:
+            wait_for(lambda: starts(slow))
+            os.killpg(first.pid, signal.SIGINT)
+            assert first.wait(60) == 130
+        finally:
+            first.kill()
+    states = [job["state"] for job in poultry.list_jobs(path, runs).as_json()["jobs"]]
+    assert states == ["waiting", "waiting"]
+    assert len(list(runs.glob("jobs/*"))) == 1
 
 
 def test_a_lost_dask_worker_costs_only_its_own_job(two_jobs, tmp_path):

@@ -1,11 +1,15 @@
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import poultrydata as poultry
 from poultrydata.harness.record import read_record
 from poultrydata.harness.study import read_study
 from poultrydata.media.documents import read_yaml
+from poultrydata.media.images import write_image
+from tests.harness.contenders import saved
 
 ROOT = Path(__file__).parents[2]
 VERSION_1 = Path(__file__).with_name("version1")
@@ -26,6 +30,14 @@ VERSION_1 = Path(__file__).with_name("version1")
         ({"robustness": ["gausian"]}, "Did you mean 'gaussian'"),
         ({"data": "nowhere"}, "nowhere"),
         ({"version": 2}, "version 2"),
+        ({"fuse": [["yolo11n", "yolo11n"]]}, "listed twice"),
+        ({"detectors": ["yolo11n", "gone.json"]}, "line 5: `detectors.1.predictions`"),
+        ({"detectors": ["gone.py:Mine"]}, "no such file"),
+        ({"detectors": ["not_installed:Mine"]}, "No Python module"),
+        ({"detectors": [{"model": "yolo11n", "classes": {"a": "b"}}]}, "not with `model`"),
+        ({"data": {"path": "pens", "splt": "1:1"}}, "Did you mean 'split'"),
+        ({"videos": [{"path": "gone.mp4", "tracks": "gone.txt"}]}, "`videos.0`"),
+        ({"trainings": {"a": {"data": {"data": 10**9}}}}, "<= 1000"),
     ],
 )
 def test_a_mistake_is_named_before_anything_runs(study, cli, tmp_path, keys, message):
@@ -56,6 +68,92 @@ def test_a_job_is_named_by_what_decides_its_result(pens, study, tmp_path):
     poultry.save(hens, tmp_path / "moved", "coco")
     assert key() == key(data="moved") == key(detectors=[{"model": "yolo11n", "name": "mine"}])
     assert len({key(), key(data="fewer"), key(seeds=[1]), key(recipe={"zoom": 0})}) == 4
+
+
+def test_jobs_keep_the_names_that_the_first_release_gave_them(study, tmp_path):
+    """Another name would train every stored job again."""
+    files = [f"{name}.bmp" for name in ("a", "b", "c")]
+    for number, file in enumerate(files):
+        pixels = np.arange(64 * 64 * 3).reshape(64, 64, 3) ** (number + 2) % 251
+        write_image(tmp_path / "plain" / file, pixels.astype(np.uint8))
+    table = pd.DataFrame({"file": files, "split": ["train", "val", "test"]})
+    table.to_csv(tmp_path / "plain" / "samples.csv", index=False)
+    for file in files:
+        (tmp_path / "plain" / file).with_suffix(".txt").write_text("0 0.5 0.5 0.25 0.5")
+    (tmp_path / "own.py").write_bytes(b"class Own: ...")
+    path = study(data="plain", detectors=["dualhet-yolo", {"class": "own.py:Own"}])
+    jobs = poultry.list_jobs(path, tmp_path / "runs").jobs
+    assert [job.folder.name for job in jobs] == ["dualhet-yolo-66f8e1ddb6aa", "own-1e34e37af6ad"]
+
+
+def test_a_class_runs_again_when_a_module_or_a_model_of_its_own_changes(study, tmp_path):
+    def key():
+        path = study(detectors=[{"class": "own.py:Own", "options": {"extra": "extra.onnx"}}])
+        return poultry.list_jobs(path, tmp_path / "runs").jobs[0].key
+
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "own.py").write_text("from parts import net\nclass Own: weights = 'best.pt'")
+    files = {
+        "parts/net.py": "from . import ops",
+        "parts/ops.py": "",
+        "best.pt": "",
+        "extra.onnx": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    keys = {key()}
+    for name, text in (files | {"unrelated.py": ""}).items():
+        (tmp_path / name).write_text(text + "#")
+        keys.add(key())
+    assert len(keys) == 1 + len(files)
+
+
+@pytest.mark.parametrize(
+    ("renamed", "untouched", "note"),
+    [({"test": "val"}, "train", "val is cut in two"), ({"val": "train"}, "test", "cut from train")],
+)
+def test_a_missing_split_is_cut_without_mixing_train_and_test(
+    pens, study, tmp_path, renamed, untouched, note
+):
+    hens = poultry.load(pens)
+    poultry.save(hens.with_columns(split=hens.images["split"].replace(renamed)), tmp_path / "two")
+    listed = poultry.list_jobs(study(data="two", detectors=["yolo11n"]), tmp_path / "runs")
+    job = listed.jobs[0]
+    splits = {"train": job.train, "val": job.val, "test": job.targets["test data"][0]}
+    videos = {name: set(part.images["video"]) for name, part in splits.items()}
+    assert videos[untouched] == set(hens.in_split(untouched).images["video"])
+    assert all(videos.values()) and sum(map(len, videos.values())) == 12
+    assert note in listed.notes[0]
+
+
+def test_data_that_nothing_learns_from_is_all_test(pens, study, tmp_path):
+    hens = poultry.load(pens)
+    labelled = np.arange(len(hens)) > 0
+    plain = hens.replace(boxes=hens.boxes[hens.boxes.image > 0])
+    poultry.save(plain.with_columns(split="", labelled=labelled), tmp_path / "plain", "voc")
+    theirs = saved("theirs", pens, tmp_path / "theirs.json", error=1)
+    board = poultry.benchmark(study(data={"path": "plain"}, detectors=[theirs]), tmp_path / "runs")
+    assert board.table["test_images"].tolist() == [23]
+    assert "Left out: 1 image not labelled." in board.notes
+
+
+def test_a_damaged_image_is_found_before_any_training(pens, study, tmp_path):
+    poultry.save(poultry.load(pens), tmp_path / "own", "voc")
+    min((tmp_path / "own").rglob("*.jpg")).write_bytes(b"")
+    with pytest.raises(poultry.InputError, match=r"1 of 24 images are damaged(.|\n)*`skip_bad`"):
+        poultry.list_jobs(study(data="own", detectors=["yolo11n"]), tmp_path / "runs")
+    path = study(data={"path": "own", "skip_bad": True}, detectors=["yolo11n"])
+    assert "1 image missing or damaged" in poultry.list_jobs(path, tmp_path / "runs").notes[0]
+
+
+def test_two_datasets_that_name_their_birds_apart_are_not_scored_zero(pens, study, tmp_path):
+    farm = poultry.load(pens).in_split("test")
+    poultry.save(farm.replace(classes=["broiler"]), tmp_path / "farm")
+    trainings = {"public": {"data": "public", "test": ["farm"]}}
+    data = {"public": str(pens), "farm": "farm"}
+    path = study(data=data, detectors=["yolo11n"], trainings=trainings)
+    with pytest.raises(poultry.InputError, match="broiler: hen"):
+        poultry.list_jobs(path, tmp_path / "runs")
 
 
 def test_repeats_and_subsets_change_only_the_training_images(study, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import poultrydata as poultry
 from poultrydata.demo import Barn, render_footage
 
-AWKWARD = ("<script>", "=1+1: #no", "암탉 'x'")
+AWKWARD = ("<script>", "=1+1: #no", "암탉 'x' 🐔")
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +19,20 @@ def test_its_files_build_and_plan_as_written(labels, cli, tmp_path, monkeypatch)
     assert cli("init", labels).status == 0
     assert cli("build", "manifest.yaml", "--out", "release").status == 0
     assert poultry.load("release").class_counts() == poultry.load(labels).class_counts()
+    assert AWKWARD[2] in (tmp_path / "manifest.yaml").read_text(encoding="utf-8")
     jobs = cli("benchmark", "study.yaml", "--out", "runs", "--dry-run", "--json").json["jobs"]
     assert [job["detector"] for job in jobs] == ["yolo11n", "yolov8n"]
+
+
+def test_the_way_to_read_the_labels_goes_into_the_manifest(labels, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    poultry.save(poultry.load(labels), "farm", "yolo")
+    for named in ("data.yaml", "classes.txt"):
+        for file in tmp_path.rglob(named):
+            file.unlink()
+    assert cli("init", "farm", "--classes", "a,b,c", "--format", "yolo", "--skip-bad").status == 0
+    assert cli("build", "manifest.yaml", "--out", "release").status == 0
+    assert poultry.load("release").classes == ("a", "b", "c")
 
 
 def test_it_replaces_no_file(labels, cli, tmp_path):

@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from poultrydata.core.errors import InputError
 from poultrydata.detectors.blueprint import Blueprint
+from poultrydata.detectors.devices import DEVICE_NAMES, device_named
 from poultrydata.detectors.inference import WindowedDetector
 from poultrydata.detectors.nets.network import Network
 
@@ -22,14 +23,11 @@ _WINDOWS_AT_ONCE = 16
 
 def choose_device(name: str | None) -> torch.device:
     """The named device, or else the first GPU, or else the CPU."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    name = device_named(name)
     try:
         return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError):
-        raise InputError(
-            f"torch cannot use the device {name!r} here.", fix="Try cpu, cuda, cuda:1 or mps."
-        ) from None
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"torch cannot use the device {name!r} here.", fix=DEVICE_NAMES) from None
 
 
 def as_input(windows: NDArray[np.uint8], device: torch.device) -> Tensor:

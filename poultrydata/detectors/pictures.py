@@ -1,0 +1,53 @@
+"""The images that a detector is given, with a check that all of them can be read."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Unpack
+
+import pandas as pd
+
+from poultrydata import formats
+from poultrydata.core.dataset import Dataset
+from poultrydata.core.errors import InputError
+from poultrydata.formats.loading import LoadOptions
+from poultrydata.media.images import IMAGE_SUFFIXES, image_size
+from poultrydata.media.output import StrPath
+
+_UNREADABLE = ("damaged-image", "missing-image")
+
+
+def load_pictures(
+    source: Dataset | StrPath, split: str | None = None, **options: Unpack[LoadOptions]
+) -> Dataset:
+    """One image, a folder or a dataset. Faults of its labels are left out of `problems`."""
+    if isinstance(source, Dataset):
+        dataset = source
+    elif (path := Path(source)).suffix.lower() in IMAGE_SUFFIXES and path.is_file():
+        width, height = image_size(path)
+        row = {"file": path.name, "path": str(path.resolve()), "width": width, "height": height}
+        dataset = Dataset((), pd.DataFrame([row]))
+    else:
+        dataset = formats.load(source, **options)
+    if split and not len(dataset := dataset.in_split(split)):
+        raise InputError(f"No image is in the {split} split.", fix="Leave the split out.")
+    dataset = with_pixels(dataset, skip_bad=options.get("skip_bad", False))
+    return dataset.replace(problems=[one for one in dataset.problems if one.code in _UNREADABLE])
+
+
+def with_pixels(dataset: Dataset, *, skip_bad: bool) -> Dataset:
+    """Refuse images that are missing or damaged before any work starts, or leave them out."""
+    files = dataset.images["file"]
+    damaged = files.isin([one.file for one in dataset.problems if one.code == "damaged-image"])
+    bad = damaged | (dataset.images["path"] == "")
+    if not bad.any():
+        return dataset
+    if skip_bad and not bad.all():
+        return dataset.select(~bad)
+    state = "damaged" if damaged[bad].all() else "missing" if not damaged.any() else "unusable"
+    raise InputError(
+        f"{bad.sum():,} of {len(dataset):,} images are {state}, such as {files[bad].iloc[0]}.",
+        fix="Put the images beside their labels, or give their folder with --images."
+        if bad.all()
+        else "Replace them, or leave them out with --skip-bad.",
+    )
