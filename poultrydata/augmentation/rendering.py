@@ -25,7 +25,6 @@ from poultrydata.thermal.rigs import (
     calibration_beside,
     open_rig,
     require_flir,
-    same_view,
 )
 from poultrydata.thermal.warping import warp
 
@@ -109,7 +108,7 @@ def render(job: Job) -> list[str]:
             readings = readings or read_thermal(job.thermal)
             # The picture that a FLIR file shows is its thermal image in false colour.
             is_own_picture = job.path == job.thermal and not job.is_photo
-            rig = same_view if is_own_picture else open_rig(job.calibration)
+            rig = open_rig("registered" if is_own_picture else job.calibration)
             fitted = rig(job.thermal, job.size, readings.size)
             moved = warp(readings.values, fitted.carry(_matrix(recipe, drawn, job)), readings.size)
             suffix = thermal_suffix(moved)
