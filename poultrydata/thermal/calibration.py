@@ -24,6 +24,8 @@ CONSTANTS = ("kx", "ky", "kw", "kh", "bx", "by")
 MIN_SHARED_VIEW = 0.5
 OWN_CALIBRATION_FIX = "Find your own with `poultrydata thermal calibrate RGB TIR --out rig.yaml`."
 
+_LARGEST = 10**12
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -52,16 +54,16 @@ class Calibration:
     def __post_init__(self) -> None:
         for name in CONSTANTS:
             object.__setattr__(self, name, float(getattr(self, name)))
-            if not math.isfinite(getattr(self, name)):
-                raise InputError(f"`{name}` must be a finite number.")
-        if 0 in (self.kx, self.ky) or min(self.kw, self.kh) <= 0:
+            if not abs(getattr(self, name)) < _LARGEST:
+                raise InputError(f"`{name}` must be a finite number, below {_LARGEST:,}.")
+        if min(abs(self.kx), abs(self.ky), self.kw, self.kh) < 1 / _LARGEST:
             raise InputError("`kx` and `ky` cannot be 0, and `kw` and `kh` must be above 0.")
         if (self.rgb_size is None) != (self.thermal_size is None):
             raise InputError("give both `rgb_size` and `thermal_size`, or neither.")
         for name in ("rgb_size", "thermal_size"):
             if (size := getattr(self, name)) is not None:
                 object.__setattr__(self, name, (int(size[0]), int(size[1])))
-                if min(size) < 1:
+                if not 1 <= min(size) <= max(size) < _LARGEST:
                     raise InputError(f"`{name}` must be a width and a height above 0.")
 
     @staticmethod

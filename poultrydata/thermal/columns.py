@@ -18,6 +18,7 @@ from poultrydata.thermal.units import stated_unit
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # Only where it cannot be a decimal mark: a space, or one of two different marks.
 _THOUSANDS = re.compile(r"(?<=\d)( (?=\d{3}\b)|,(?=\d{3}\.)|\.(?=\d{3},))")
+_LARGEST = 1e9
 _SUMMARIES = ("total", "sum", "mean", "average", "median", "sd", "std", "stdev")
 _UNIT_CELL = r"[-(\[]?\s*([°º]?\s*[CFK]|℃|℉|px|pixels?|celsius|fahrenheit|kelvin)?[)\]]?"
 _UNIT = re.compile(r"[\s_]*([(\[].*[)\]]|[°º]\s*[cfk]|℃|℉|(?<=[_ ])(c|f|k|px|celsius|fahrenheit))$")
@@ -56,7 +57,7 @@ def numbers(cells: pd.Series[str], path: Path) -> Floats:
     texts = [_THOUSANDS.sub("", text) for text in plain]
     has_points = any("." in text for text in texts)
     for line, text in zip(cells.index, texts, strict=True):
-        if not _NUMBER.fullmatch(text) or not np.isfinite(float(text.replace(",", "."))):
+        if not _NUMBER.fullmatch(text) or abs(float(text.replace(",", "."))) > _LARGEST:
             cause = f"{text[:40]!r} is not a number" if text else "the cell is empty"
         elif "," in text and has_points:
             cause = f"{text!r} has a comma, and other numbers have a decimal point"

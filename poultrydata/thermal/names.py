@@ -49,7 +49,8 @@ def moment(file: str, path: str) -> float | None:
         return seconds
     if found := _UNIX_TIME.search(name):
         return float(f"{found[1]}.{found[2] or 0}")
-    with suppress(OSError, ValueError), open_image(path) as image:
+    # Pillow raises many kinds for damaged tags.
+    with suppress(Exception), open_image(path) as image:
         tags = image.getexif().get_ifd(ExifTags.IFD.Exif)
         fraction = str(tags.get(ExifTags.Base.SubsecTimeOriginal, "")).strip("\0 ")
         return _clock_time(f"{tags.get(ExifTags.Base.DateTimeOriginal)}.{fraction or 0}")

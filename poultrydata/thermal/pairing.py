@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -67,6 +68,8 @@ def pair(
         raise InputError(f"Files cannot be paired by {by!r}.", fix=suggest(by, METHODS))
     if pattern is not None and by != "name":
         raise InputError("A pattern pairs files by name.", fix="Give --pattern or --by, not both.")
+    if not (max_gap >= 0 and math.isfinite(clock_offset)):
+        raise InputError("The largest gap and the clock's offset are seconds, the gap 0 or more.")
     dataset = open_images(rgb)
     folder = None if isinstance(rgb, Dataset) or not Path(rgb).is_dir() else Path(rgb)
     place = None if isinstance(thermal, Dataset) or thermal is None else Path(thermal)

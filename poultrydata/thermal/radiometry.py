@@ -77,7 +77,8 @@ class Radiometry:
         if image.unit:
             gain, shift = 1, 0
         if (gain, shift) != (1, 0):
-            values = (values.astype(np.float64) * gain + shift).astype(np.float32)
+            with np.errstate(all="ignore"):
+                values = (values.astype(np.float64) * gain + shift).astype(np.float32)
         # Rasters mark a missing pixel with -9999, infinity or the like.
         if not -ZERO_CELSIUS < values.min() <= values.max() < 1e4:
             possible = (values > -ZERO_CELSIUS) & (values < 1e4)

@@ -12,7 +12,7 @@ import pandas as pd
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.overlap import Floats, Rows
-from poultrydata.leakage.names import read_names
+from poultrydata.leakage.sequences import read_names
 
 MOST_FPS = 10_000
 _FRAMES_TO_TELL_A_STRIDE = 12
@@ -36,18 +36,18 @@ def numbered(dataset: Dataset) -> Dataset:
         return dataset.with_columns(frame=images.groupby("video")["time"].rank("first") - 1)
     files = [PurePosixPath(file) for file in images["file"]]
     names = read_names((file.stem for file in files), ())
-    for file, name in zip(files, names, strict=True):
-        if name.frame < 0:
+    for file, frame in zip(files, names.frame, strict=True):
+        if frame < 0:
             raise InputError(
                 f"The name {str(file)!r} has no frame number, so the order of frames is unknown.",
                 fix="Name frames like pen1_000012.jpg, or give `video` and `frame` in samples.csv.",
             )
     by_name = [
-        (file.parent / name.video).as_posix().strip(".")
-        for file, name in zip(files, names, strict=True)
+        (file.parent / name).as_posix().strip(".")
+        for file, name in zip(files, names.video, strict=True)
     ]
     video = images["video"].where(images["video"] != "", pd.Series(by_name))
-    return dataset.with_columns(video=video, frame=[name.frame for name in names])
+    return dataset.with_columns(video=video, frame=names.frame)
 
 
 def has_times(dataset: Dataset) -> bool:

@@ -128,7 +128,7 @@ def named(given: Places, kind: type[Place]) -> list[Place]:
     entries = given.items() if isinstance(given, Mapping) else (("", item) for item in given)
     places: list[Place] = []
     for number, (name, item) in enumerate(entries, start=1):
-        text = item if isinstance(item, str) else ",".join(map(str, np.ravel(item)))
+        text = item if isinstance(item, str) else ",".join(map(str, np.array(item, object).flat))
         place = item if isinstance(item, kind) else kind.parse(text)
         name = name or place.name or f"{kind.__name__.lower()} {number}"
         if name in (other.name for other in places):

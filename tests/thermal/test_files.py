@@ -1,3 +1,5 @@
+import struct
+
 import cv2
 import flyr
 import numpy as np
@@ -176,3 +178,24 @@ def test_a_flir_file_cut_short_is_refused(samples, tmp_path, kept):
     (tmp_path / "a.jpg").write_bytes(data[:kept])
     with pytest.raises(InputError, match="damaged"):
         Radiometry().celsius(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("offset", [0x20, 0x58, 0x5C])  # Emissivity, and two Planck constants.
+def test_a_flir_file_with_impossible_settings_is_refused(samples, tmp_path, offset):
+    original = samples / "thermal-flir-reference" / "ducks.jpg"
+    data, flir = bytearray(original.read_bytes()), open_flir(original)
+    settings = flir.records[flyr.records.RecordIndex.CAMERA_INFO.value][2]
+    at = data.index(flir.block[settings : settings + 64]) + offset
+    data[at : at + 4] = np.float32("nan").tobytes()
+    (tmp_path / "a.jpg").write_bytes(data)
+    with pytest.raises(InputError, match="no possible temperature"):
+        read_thermal(tmp_path / "a.jpg")
+
+
+def test_a_tiff_that_claims_gigabytes_is_refused(tmp_path):
+    data = write_thermal(tmp_path / "a", SCENE).read_bytes()
+    for tag, side in ((256, 8), (257, 6)):
+        data = data.replace(*(struct.pack("<HHIH", tag, 3, 1, n) for n in (side, 30_000)))
+    (tmp_path / "a.tiff").write_bytes(data)
+    with pytest.raises(InputError, match="at most"):
+        read_thermal(tmp_path / "a.tiff")

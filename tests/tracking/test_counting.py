@@ -187,3 +187,10 @@ def test_bad_tracks():
         count(tracks.with_columns(time=np.nan))
     with pytest.raises(InputError, match="two boxes"):
         count(tracks.replace(boxes=tracks.boxes.replace(track_id=np.ones(120))))
+
+
+def test_a_zone_whose_corners_go_row_by_row_is_refused():
+    with pytest.raises(InputError, match="crosses itself"):
+        count(scene(sitter()), zones=["0,0,600,0,0,400,600,400"])
+    notched = [(0, 0), (600, 0), (600, 400), (300, 380), (0, 400), (0, 0)]
+    assert count(scene(sitter()), zones=[notched]).zones["most_birds"].tolist() == [1]

@@ -124,3 +124,53 @@ def test_photos_without_an_order_are_refused():
     )
     with pytest.raises(InputError, match="no frame number"):
         track(photos)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",640,480,", ",1,640,480,", "line 2: this row has 13 cells"),
+        (",640,480,1,", ",640,480,1.5,", "line 2: track cannot be '1.5'"),
+        (",280.00,", ',"1,280",', "line 2: left cannot be '1,280'"),
+        ("pen,2,0.2,", "pen,2,,", "line 4: time cannot be ''"),
+        ("pen,2,0.2,", "pen,2,0.0,", "t.csv: .* must follow"),
+    ],
+)
+def test_a_table_that_was_edited_wrongly_is_refused(tmp_path, old, new, message):
+    write_tracks(scene(sitter()), path := tmp_path / "t.csv")
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        track(path)
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "birds"),
+    [
+        ("1,1,1", "0,1,1", 1),
+        ("0,1,1", "0,1,1", 2),
+        ("0.9,1,1", "0,1,1", 2),
+        ("1,1,1,", "1,2,1,", 2),
+    ],
+)
+def test_the_seventh_column_means_the_same_at_any_length(
+    tmp_path, monkeypatch, is_long, first, second, birds
+):
+    monkeypatch.setattr(streaming, "LONG_BYTES", 0 if is_long else 2**22)
+    rows = (f"{n},1,9,9,40,40,{first}\n{n},2,99,9,40,40,{second}\n" for n in range(1, 9))
+    (tmp_path / "t.txt").write_text("".join(rows))
+    counts = count(tmp_path / "t.txt", fps=10)
+    assert (len(counts.birds), counts.classes[0]) == (birds, "1")
+
+
+def test_a_leap_in_the_frames_of_a_long_file_is_refused(tmp_path, in_small_blocks):
+    (tmp_path / "t.txt").write_text("1,1,9,9,40,40,1\n40000000,1,9,9,40,40,1\n")
+    with pytest.raises(InputError, match="line 2"):
+        count(tmp_path / "t.txt", fps=10)
+
+
+def test_a_sequence_gives_its_detections_to_track_and_its_truth_to_count(tmp_path):
+    write_tracks(scene(walker(), sitter()), tmp_path / "gt" / "gt.txt")
+    write_tracks(scene(sitter(), ids=False), tmp_path / "det" / "det.txt")
+    assert ids_of(track(tmp_path, fps=10)) == [1]
+    assert len(count(tmp_path, fps=10).birds) == 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Literal
 
 import cv2
 import numpy as np
+from PIL import TiffImagePlugin as tiff
 
 from poultrydata.core.errors import InputError
 from poultrydata.media.images import IMAGE_SUFFIXES, Pixels, image_size, read_image, write_image
@@ -18,6 +20,7 @@ from poultrydata.thermal.files.matrices import MATRIX_SUFFIXES, is_matrix, read_
 from poultrydata.thermal.units import UNITS
 
 THERMAL_SUFFIXES = IMAGE_SUFFIXES | MATRIX_SUFFIXES | {".pgm"}
+MAX_PIXELS = 64_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +77,8 @@ def read_thermal(
         return ThermalImage(stored, "picture")
     if stored.dtype == np.uint16:
         return ThermalImage(stored, "counts")
-    return ThermalImage(stored.astype(np.float32, copy=False), "matrix")
+    with np.errstate(all="ignore"):  # Rasters of doubles mark a missing pixel with -1e308.
+        return ThermalImage(stored.astype(np.float32, copy=False), "matrix")
 
 
 def thermal_size(path: str | os.PathLike[str]) -> Size:
@@ -114,16 +118,32 @@ def thermal_files(source: Path) -> dict[str, Path]:
 
 
 def _decoded(path: Path) -> Pixels | None:
-    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+    data, flags = path.read_bytes(), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+    # OpenCV would take gigabytes on the word of a damaged header.
+    width, height = _tiff_size(data, path) if data[:2] in {b"II", b"MM"} else image_size(path)
+    if width * height > MAX_PIXELS:
+        raise InputError(f"a thermal image may have at most {MAX_PIXELS:,} pixels.", file=path)
     try:
-        _, pages = cv2.imdecodemulti(np.fromfile(path, dtype=np.uint8), flags, range=(0, 2))
-    except cv2.error:  # No bytes, or a size that cannot be.
+        _, pages = cv2.imdecodemulti(np.frombuffer(data, np.uint8), flags, range=(0, 2))
+    except cv2.error:
         return None
     if len(pages) > 1 and pages[0].shape == pages[1].shape:  # A smaller page is a preview.
         raise InputError(
             "this is a stack of frames.", file=path, fix="Export one frame in each file."
         )
     return pages[0] if pages else None
+
+
+def _tiff_size(data: bytes, path: Path) -> Size:
+    """From the tags alone, as Pillow cannot open every kind of number that a TIFF may hold."""
+    try:
+        tags = tiff.ImageFileDirectory_v2(data[: 16 if data[2:3] == b"+" else 8])
+        file = io.BytesIO(data)
+        file.seek(tags.next or 0)
+        tags.load(file)
+        return int(tags[tiff.IMAGEWIDTH]), int(tags[tiff.IMAGELENGTH])
+    except Exception:  # Pillow raises many kinds.
+        raise InputError("this TIFF is damaged.", file=path, fix="Export it again.") from None
 
 
 def _could_be_thermal(path: Path) -> bool:

@@ -27,6 +27,7 @@ from poultrydata.thermal.units import ZERO_CELSIUS
 _SEGMENT_HEADER = 8
 _IMAGE_HEADER = 32
 _MAX_RECORDS = 1000
+_COLDEST_CELSIUS, _HOTTEST_KELVIN = -100, 3000  # Beyond what these cameras measure.
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,24 @@ class FlirFile:
                 kelvin = FlyrThermogram(np.arange(lowest, highest + 1)[None], settings).kelvin[0]
         except (ArithmeticError, ValueError, struct.error):
             raise damaged(self.path) from None
-        return (kelvin - ZERO_CELSIUS).astype(np.float32).take(counts - lowest)
+        kelvin = np.where((kelvin > 0) & (kelvin < _HOTTEST_KELVIN), kelvin, np.nan)
+        celsius = (kelvin - ZERO_CELSIUS).astype(np.float32).take(counts - lowest)
+        if not np.mean(celsius[::4, ::4] > _COLDEST_CELSIUS) > 0.5:
+            raise InputError(
+                "with its settings, most of this FLIR file has no possible temperature.",
+                file=self.path,
+                fix="Check the emissivity and the distance, or copy it from the camera again.",
+            )
+        return celsius
 
     def calibration(self) -> Calibration:
         """Where the camera itself says that its thermal image lies in its photo."""
         record = self.records.get(RecordIndex.PICTURE_IN_PICTURE_INFO.value)
-        info = record and parse_pip_info(io.BytesIO(self.block), record)
-        if not info or not info.real_to_ir > 0:
+        try:
+            info = record and parse_pip_info(io.BytesIO(self.block), record)
+        except struct.error:
+            raise damaged(self.path) from None
+        if not info or not 0.01 < info.real_to_ir < 100:
             raise InputError(
                 "this FLIR file does not say where its thermal image lies in a photo.",
                 file=self.path,

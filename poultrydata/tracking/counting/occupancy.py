@@ -72,17 +72,10 @@ class Occupancy:
 
 def by_zone(frames: pd.DataFrame) -> pd.DataFrame:
     """For each video and zone: the mean and the most birds at a time, and their seconds there."""
-    rows = [
-        (
-            video,
-            name.removeprefix(ZONE),
-            total / (own["seconds"].sum() or np.nan),
-            own[name].max(),
-            total,
-        )
-        for video, own in frames.groupby("video", sort=False)
-        for name in frames.columns
-        if name.startswith(ZONE)
-        for total in [own[name] @ own["seconds"]]
-    ]
+    rows = []
+    for video, own in frames.groupby("video", sort=False):
+        for name in (name for name in frames.columns if name.startswith(ZONE)):
+            seconds = own[name] @ own["seconds"]
+            mean = seconds / (own["seconds"].sum() or np.nan)
+            rows.append((video, name.removeprefix(ZONE), mean, own[name].max(), seconds))
     return pd.DataFrame(rows, columns=["video", "zone", "mean_birds", "most_birds", "seconds"])

@@ -21,6 +21,7 @@ _OF_FRAME = ["video", "frame", "time", "image_width", "image_height"]
 _OF_BOX = ["track", *CORNERS, "score"]
 _COLUMNS = [*_OF_FRAME, "track", "class", *CORNERS, "score"]
 _NUMBERS = [*_OF_FRAME[1:], *_OF_BOX]
+_WHOLE = ["frame", "image_width", "image_height", "track"]
 HEADER = ",".join(_COLUMNS).encode() + b"\n"
 
 
@@ -62,7 +63,9 @@ def blocks(path: Path, rows: int) -> Iterator[pd.DataFrame]:
         path, dtype=types, keep_default_na=False, na_values=blanks, chunksize=rows
     ) as reader:
         for block in reader:
-            if list(block.columns) != _COLUMNS or _gaps(block).any(axis=None):
+            # Where rows are longer than the header, pandas shifts them and indexes by the first.
+            is_shifted = not isinstance(block.index, pd.RangeIndex)
+            if is_shifted or list(block.columns) != _COLUMNS or _gaps(block).any(axis=None):
                 raise ValueError
             for name in ("video", "class"):
                 codes, names = pd.factorize(block[name].fillna(""))
@@ -76,22 +79,36 @@ def read_edited(path: Path) -> pd.DataFrame:
     text = read_table(path, expect=_COLUMNS)
     for name in (name for name in _COLUMNS if name not in text):
         raise InputError(f"there is no column {name!r}.", file=path, fix="Run `track` again.")
-    numbers = text[_NUMBERS].replace(",", ".", regex=True).apply(pd.to_numeric, errors="coerce")
-    numbers = numbers.astype(np.float64)
-    is_wrong = _gaps(numbers) | (numbers.isna() & (text[_NUMBERS] != ""))
+    numbers = _with_points(text[_NUMBERS]).apply(pd.to_numeric, errors="coerce").astype(np.float64)
+    table = pd.concat([text[["video", "class"]], numbers], axis=1)
+    is_wrong = _gaps(table) | (numbers.isna() & (text[_NUMBERS] != ""))
     for row, column in np.argwhere(is_wrong[_NUMBERS].to_numpy())[:1]:
         name, line = _NUMBERS[column], int(text.index[row])
-        raise InputError(f"{name} cannot be {text[name][line]!r}.", file=path, line=line)
-    return pd.concat([text[["video", "class"]], numbers], axis=1)
+        raise InputError(
+            f"{name} cannot be {text[name][line][:40]!r}.",
+            file=path,
+            line=line,
+            fix="Write a plain number, without a separator of thousands.",
+        )
+    return table
+
+
+def _with_points(cells: pd.DataFrame) -> pd.DataFrame:
+    """Commas as decimal points, unless every one of them could be parting thousands."""
+    marks = (cells[name].str.contains(r"^-?0,|,(?!\d{3}\b)").any() for name in cells)
+    return cells.replace(",", ".", regex=True) if any(marks) else cells
 
 
 def _gaps(table: pd.DataFrame) -> pd.DataFrame:
     """Which cells lack the number that they need."""
     gaps = ~(table[_NUMBERS].abs() < 2**53)
+    for name in _WHOLE:
+        gaps[name] |= table[name] != table[name].round()
+    gaps["frame"] |= table["frame"] < 0
     has_box = table[_OF_BOX].notna().any(axis=1).to_numpy()
     gaps[_OF_BOX] = gaps[_OF_BOX].to_numpy() & has_box[:, None]
-    gaps["time"] &= table["time"].notna()
-    gaps["frame"] |= (table["frame"] < 0) | (table["frame"] % 1 != 0)
+    if table["time"].hasnans:  # A video has times for all of its frames, or for none.
+        gaps["time"] &= table["time"].notna().groupby(table["video"]).transform("any")
     return gaps
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -46,27 +47,36 @@ def read_parts(source: Dataset | StrPath, description: str) -> Iterator[Dataset]
     else:
         whole = _edited_table(path) if csv_table.is_table(path) else _labels(path)
     if not len(whole):
-        file = None if isinstance(source, Dataset) else source
-        raise InputError("this holds no frames.", file=file, fix="Check that the detector ran.")
+        raise InputError(
+            "this holds no frames.", file=_file_of(source), fix="Check that the detector ran."
+        )
     # MOT's flag for "not a target". A tracker that has no scores may write 0 on every row.
     is_flagged = whole.boxes.filled("difficult")
     if whole.boxes.track_id is not None and is_flagged.any() and not is_flagged.all():
         whole = whole.replace(boxes=whole.boxes[~is_flagged])
     problems = [problem for problem in whole.problems if problem.code not in _ABOUT_IMAGES]
-    whole = clock.numbered(whole.replace(problems=problems))
+    try:
+        whole = clock.numbered(whole.replace(problems=problems))
+        videos = [clock.looked_at(whole, rows) for _, rows in clock.videos(whole)]
+    except InputError as error:
+        raise InputError(error.cause, fix=error.fix, file=_file_of(source)) from None
     pieces = [
         piece
-        for _, all_rows in clock.videos(whole)
-        for rows in [clock.looked_at(whole, all_rows)]
-        for piece in np.array_split(rows, -(-len(rows) // _FRAMES_AT_A_TIME))
+        for rows in videos
+        for piece in np.array_split(rows, math.ceil(len(rows) / _FRAMES_AT_A_TIME))
     ]
     return map(whole.select, progress(pieces, description))
 
 
 def require_ids(has_ids: bool, source: Dataset | StrPath) -> None:
     if not has_ids:
-        file = None if isinstance(source, Dataset) else source
-        raise InputError("these boxes have no track ids.", file=file, fix="Run `track` on them.")
+        raise InputError(
+            "these boxes have no track ids.", file=_file_of(source), fix="Run `track` on them."
+        )
+
+
+def _file_of(source: Dataset | StrPath) -> StrPath | None:
+    return None if isinstance(source, Dataset) else source
 
 
 def in_sequence(source: StrPath, role: Literal["gt", "det"]) -> Path:

@@ -7,14 +7,16 @@ is not is left to the readers of whole files, which can sort it or say what is w
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from poultrydata.core.boxes import Boxes
+from poultrydata.core.boxes import NO_TRACK, Boxes
 from poultrydata.core.dataset import Dataset
+from poultrydata.core.overlap import Rows
 from poultrydata.core.progress import progress
 from poultrydata.formats import mot
 from poultrydata.tracking import clock
@@ -22,7 +24,6 @@ from poultrydata.tracking.files import csv_table
 
 BLOCK_ROWS = 100_000
 LONG_BYTES = 2**22  # Shorter MOT text is read whole, with everything that may lie beside it.
-_MOST_FRAMES = 50_000_000
 
 
 def stream(path: Path, description: str) -> Iterator[Dataset] | None:
@@ -41,13 +42,15 @@ def stream(path: Path, description: str) -> Iterator[Dataset] | None:
 
 def _table_parts(path: Path) -> tuple[Iterator[Dataset], int]:
     classes: set[str] = set()
-    reached: dict[str, float] = {}
+    reached: dict[str, tuple[float, float]] = {}
     count = 0
     for video, run in progress(_runs(csv_table.blocks(path, BLOCK_ROWS)), f"Checking {path.name}"):
         is_resumed = video in reached and video != next(reversed(reached))
-        if is_resumed or (np.diff(run["frame"], prepend=reached.get(video, 0)) < 0).any():
+        frame, time = reached.get(video, (-1, -np.inf))
+        steps, waits = np.diff(run["frame"], prepend=frame), np.diff(run["time"], prepend=time)
+        if is_resumed or steps[0] == 0 or (steps < 0).any() or (waits[steps > 0] <= 0).any():
             raise ValueError
-        reached[video], count = run["frame"].iloc[-1] + 1, count + 1
+        reached[video], count = (run["frame"].iloc[-1], run["time"].iloc[-1]), count + 1
         classes |= csv_table.classes_in(run)
     if not count:
         raise ValueError
@@ -55,54 +58,79 @@ def _table_parts(path: Path) -> tuple[Iterator[Dataset], int]:
     return (csv_table.as_dataset(run, sorted(classes)) for _, run in runs), count
 
 
-def _mot_parts(path: Path) -> tuple[Iterator[Dataset], int]:
-    class_ids: set[int] = set()
-    first = last = -1
-    step = count = 0
-    for _, run in progress(_runs(_mot_blocks(path)), f"Checking {path.name}"):
+@dataclass
+class _MotSurvey:
+    """What only the whole of a MOT file tells: its frames, its classes, and what its scores are."""
+
+    runs: int = 0
+    first: int = -1
+    last: int = -1
+    step: int = 0
+    class_ids: set[int] = field(default_factory=set)
+    scores: set[float] = field(default_factory=set)  # A few of them.
+
+    def add(self, run: pd.DataFrame) -> None:
         frames = run["frame"].to_numpy()
-        if (np.diff(frames, prepend=last + 1) < 0).any() or frames[-1] > _MOST_FRAMES:
+        # Every frame gets a row, so a leap in their numbers would fill the memory.
+        is_in_order = (np.diff(frames, prepend=self.last + 1) >= 0).all()
+        if not is_in_order or frames[-1] - self.last > mot.MAX_FRAMES:
             raise ValueError
-        first, last, count = frames[0] if first < 0 else first, frames[-1], count + 1
-        step = np.gcd.reduce(np.unique(frames) - first, initial=step)
-        class_ids |= set(run["class"].unique().tolist())
-    if not count:
+        self.first = self.first if self.runs else frames[0]
+        self.runs, self.last = self.runs + 1, frames[-1]
+        self.step = np.gcd.reduce(np.unique(frames) - self.first, initial=self.step)
+        self.class_ids.update(run["class"].unique().tolist())
+        self.scores.update(run["score"].unique()[:3].tolist())
+
+
+def _mot_parts(path: Path) -> tuple[Iterator[Dataset], int]:
+    survey = _MotSurvey()
+    for _, run in progress(_runs(_mot_blocks(path)), f"Checking {path.name}"):
+        survey.add(run)
+    if not survey.runs:
         raise ValueError
-    sequence, ids, step = mot.sequence_of(path), sorted(class_ids), max(step, 1)
+    sequence, ids, step = mot.sequence_of(path), sorted(survey.class_ids), max(survey.step, 1)
     names = mot.class_names(ids, path)
-    classes = list(dict.fromkeys(names))
+    classes = tuple(dict.fromkeys(names))
     class_of = np.array([classes.index(name) for name in names])
-    origin = min(first, 1)  # Some tools count frames from 0.
+    origin = min(survey.first, 1)  # Some tools count frames from 0.
+    length = min(sequence.frames, survey.last + mot.MAX_FRAMES)
+    has_scores = not (survey.scores <= {0, 1} or survey.scores == {-1})
 
     def parts() -> Iterator[Dataset]:
-        start = (first - origin) % step
+        start = (survey.first - origin) % step
         for _, run in _runs(_mot_blocks(path)):
-            own = run["frame"].to_numpy() - origin
-            stop = own[-1] + 1
-            frames = np.arange(
-                start, max(stop, sequence.frames) if own[-1] + origin == last else stop, step
+            stop = run["frame"].iloc[-1] - origin + 1
+            is_last = run["frame"].iloc[-1] == survey.last
+            frames = np.arange(start, max(stop, length) if is_last else stop, step)
+            rows = run[run["score"] == 1] if survey.scores == {0, 1} else run  # 0: not a target.
+            corner, size = rows[["left", "top"]].to_numpy(), rows[["width", "height"]].to_numpy()
+            boxes = Boxes(
+                image=(rows["frame"] - origin - start) // step,
+                xyxy=np.hstack([corner + size.clip(max=0), corner + size.clip(min=0)]),
+                class_id=class_of[np.searchsorted(ids, rows["class"])],
+                score=rows["score"] if has_scores else None,
+                track_id=rows["track"].clip(lower=NO_TRACK),
             )
-            images = pd.DataFrame({"file": [clock.frame_name(sequence.video, f) for f in frames]})
-            images = images.assign(video=sequence.video, frame=frames)
-            images = images.assign(width=sequence.width, height=sequence.height)
-            corner, size = run[["left", "top"]].to_numpy(), run[["width", "height"]].to_numpy()
-            score = run["score"].mask(run["score"] == -1, 1.0)
-            class_id = class_of[np.searchsorted(ids, run["class"])]
-            xyxy = np.hstack([corner, corner + size])
-            boxes = Boxes((own - start) // step, xyxy, class_id, score, run["track"].clip(lower=-1))
-            time = frames / (sequence.fps or np.nan)
-            yield Dataset(
-                tuple(classes), images.assign(time=time), boxes[boxes.filled("score") != 0]
-            )
+            yield Dataset(classes, _images(sequence, frames), boxes)
             start = frames[-1] + step
 
-    return parts(), count
+    return parts(), survey.runs
+
+
+def _images(sequence: mot.Recording, frames: Rows) -> pd.DataFrame:
+    files = [clock.frame_name(sequence.video, frame) for frame in frames.tolist()]
+    images = pd.DataFrame(
+        {"file": files, "frame": frames, "time": frames / (sequence.fps or np.nan)}
+    )
+    return images.assign(video=sequence.video, width=sequence.width, height=sequence.height)
 
 
 def _mot_blocks(path: Path) -> Iterator[pd.DataFrame]:
     names = ["frame", "track", "left", "top", "width", "height", "score", "class"]
     whole = ["frame", "track", "class"]
-    with pd.read_csv(path, header=None, dtype=np.float64, chunksize=BLOCK_ROWS) as reader:
+    with pd.read_csv(
+        path, header=None, dtype=np.float64, na_filter=False, chunksize=BLOCK_ROWS
+    ) as reader:
         for block in reader:
             given = min(block.shape[1], 7 if block.shape[1] >= 10 else 8)  # Ten end in x, y, z.
             rows = block.iloc[:, :given].reindex(columns=range(8), fill_value=-1.0)
