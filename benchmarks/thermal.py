@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -20,7 +21,6 @@ import numpy as np
 import pandas as pd
 
 from poultrydata import Boxes, InputError, thermal
-from poultrydata.core.overlap import overlapping_pairs
 from poultrydata.demo.barn import Barn, ThermalCamera
 from poultrydata.demo.footage import render_footage
 from poultrydata.media.images import Pixels, read_image, write_image
@@ -223,35 +223,33 @@ def flir_tools(samples: Path, count: int, seed: int) -> None:
 
 
 def barn(samples: Path, count: int, seed: int) -> None:
-    for name, length in (("default birds", 44), ("large birds", 70)):
-        errors, per_bird = [], []
-        for trial in range(max(1, count // 20)):
-            random = np.random.default_rng([seed, trial])
-            camera = ThermalCamera(
-                (160, 120), *random.uniform(0.37, 0.41, 2), *random.uniform(0, 8, 2)
-            )
-            pen = Barn(1000 * seed + trial, 14, bird_length=length, thermal_camera=camera)
-            with tempfile.TemporaryDirectory() as folder:
-                birds = render_footage(Path(folder), [pen], thermal_folder=Path(folder))
-                parts = [pen.heads(frame) for frame in birds.images["frame"]]
-                rows = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-                heads = birds.replace(boxes=Boxes.concatenate(parts).replace(image=rows))
-                result = thermal.measure(heads, calibration=thermal.calibrate(heads).calibration)
-            touching = np.bincount(overlapping_pairs(heads.boxes, birds.boxes).first)
-            gaps = result.readings["p99"] - pen.head_celsius[heads.boxes.track_id - 1]
-            errors.append(pd.DataFrame({"gap": gaps.abs(), "clear": touching == 1}))
-            true = pen.head_celsius[result.tracks["track"].to_numpy(int) - 1]
-            per_bird += (result.tracks["median"] - true).abs().tolist()
-        table = pd.concat(errors)
-        for which, gaps in (
-            ("clear of other birds", table["gap"][table["clear"]]),
-            ("all", table["gap"]),
-        ):
-            print(
-                f"{name}, {which}: {len(gaps)} heads, {(gaps < 0.2).mean():.1%} within 0.2 °C, "
-                f"median {gaps.median():.3f}, worst {gaps.max():.2f}"
-            )
-        print(f"{name}, median of each of {len(per_bird)} tracks: worst {max(per_bird):.3f} °C")
+    """Readings against the truth, in boxes around heads and around whole birds."""
+    readings, tracks = [], []
+    for length, trial in product((44, 70), range(max(1, count // 20))):
+        random = np.random.default_rng([seed, trial])
+        camera = ThermalCamera((160, 120), *random.uniform(0.37, 0.41, 2), *random.uniform(0, 8, 2))
+        pen = Barn(1000 * seed + trial, 14, bird_length=length, thermal_camera=camera)
+        with tempfile.TemporaryDirectory() as folder:
+            birds = render_footage(Path(folder), [pen], thermal_folder=Path(folder))
+            parts = [pen.heads(frame) for frame in birds.images["frame"]]
+            rows = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+            heads = birds.replace(boxes=Boxes.concatenate(parts).replace(image=rows))
+            rig = thermal.calibrate(heads).calibration
+            for (name, boxes), whole in product({"heads": heads, "birds": birds}.items(), (0, 1)):
+                result = thermal.measure(boxes, calibration=rig, all_pixels=bool(whole))
+                keys = {"boxes": name, "pixels": "all" if whole else "own"}
+                for found, table, column in (
+                    (readings, result.readings, "p99"),
+                    (tracks, result.tracks, "median"),
+                ):
+                    true = pen.head_celsius[table["track"].to_numpy(int) - 1]
+                    found.append(pd.DataFrame(keys | {"gap": (table[column] - true).abs()}))
+    for title, found in (("each box", readings), ("the median of each track", tracks)):
+        gaps = pd.concat(found).groupby(["boxes", "pixels"])["gap"]
+        table = gaps.agg(
+            rows="size", read="count", within_02=lambda gap: (gap < 0.2).sum(), worst="max"
+        )
+        print(f"°C off, {title}\n{table.round(2)}")
 
 
 def main() -> None:
