@@ -16,10 +16,11 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.parallel import available_cores
 from poultrydata.core.summary import counted
-from poultrydata.media.images import Pixels, encode_image, open_image, read_image
+from poultrydata.media.images import Pixels, encode_image, open_image, read_header, read_image
 from poultrydata.media.output import write_whole
 from poultrydata.thermal.calibration import Calibration, load_calibration
 from poultrydata.thermal.files import read_thermal, thermal_suffix
+from poultrydata.thermal.own_picture import values_as_shown
 from poultrydata.thermal.rigs import (
     CalibrationSource,
     calibration_beside,
@@ -51,6 +52,11 @@ class Job:
     thermal: str = ""
     calibration: Calibration | str | None = None
     is_photo: bool = False
+
+    @property
+    def is_own_picture(self) -> bool:
+        """Whether the source is what a FLIR file shows: its thermal image in false colour."""
+        return self.path == self.thermal and not self.is_photo
 
 
 def find_calibration(source: CalibrationSource | None, *folders: Path) -> Calibration | str | None:
@@ -101,16 +107,15 @@ def check_pairs(
 
 def render(job: Job) -> list[str]:
     """Write the copies, and return the path of each one's thermal partner."""
-    pixels, readings, partners = read_source(job), None, []
+    pixels, partners = read_source(job), []
+    heat, is_turned = _partner_values(job)
     for recipe, target in job.targets:
         drawn, partner = recipe.draw(job.seed, job.file), job.thermal
-        if job.thermal and recipe.moves:
-            readings = readings or read_thermal(job.thermal)
-            # The picture that a FLIR file shows is its thermal image in false colour.
-            is_own_picture = job.path == job.thermal and not job.is_photo
-            rig = open_rig("registered" if is_own_picture else job.calibration)
-            fitted = rig(job.thermal, job.size, readings.size)
-            moved = warp(readings.values, fitted.carry(_matrix(recipe, drawn, job)), readings.size)
+        if heat is not None and (recipe.moves or is_turned):
+            size = heat.shape[1], heat.shape[0]
+            rig = open_rig("registered" if job.is_own_picture else job.calibration)
+            matrix = rig(job.thermal, job.size, size).carry(_matrix(recipe, drawn, job))
+            moved = warp(heat, matrix, size)
             suffix = thermal_suffix(moved)
             partner = str(Path(target).with_suffix(f".thermal{suffix}"))
             write_whole(partner, encode_image(moved, suffix))
@@ -147,6 +152,17 @@ def read_source(job: Job) -> Pixels:
             fix="Load the dataset again.",
         )
     return pixels
+
+
+def _partner_values(job: Job) -> tuple[Pixels | None, bool]:
+    """The thermal values if a copy needs its own, and whether they had to be turned upright."""
+    moves = any(recipe.moves for recipe, _ in job.targets)
+    may_be_turned = job.is_own_picture and read_header(job.path).orientation != 1
+    if not job.thermal or not (moves or may_be_turned):
+        return None, False
+    stored = read_thermal(job.thermal).values
+    values = values_as_shown(job.path, stored, job.size) if job.is_own_picture else stored
+    return values, values is not stored
 
 
 def _matrix(recipe: Recipe, drawn: Sequence[Drawn], job: Job) -> Floats:

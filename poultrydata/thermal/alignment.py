@@ -20,8 +20,9 @@ from poultrydata.formats.ledger import problem_tables
 from poultrydata.thermal.calibration import Calibration, Floats, Size, visible_share
 from poultrydata.thermal.checking import check_calibration
 from poultrydata.thermal.files import thermal_size
+from poultrydata.thermal.own_picture import boxes_on_values
 from poultrydata.thermal.pairing import Pairing, Source, open_images, pair
-from poultrydata.thermal.rigs import CalibrationSource, on_own_values, open_rig, require_flir
+from poultrydata.thermal.rigs import CalibrationSource, open_rig, require_flir
 
 CAMERAS = ("rgb", "thermal")
 OUTSIDE = "outside-view"
@@ -178,7 +179,7 @@ def _on_thermal_values(labelled: Dataset, calibrations: Sequence[Calibration]) -
     for row in np.flatnonzero(labelled.box_counts).tolist():
         boxes = slice(*labelled.offsets[row : row + 2])
         path, size = labelled.images["path"][row], calibrations[row].sizes[1]
-        xyxy[boxes] = on_own_values(path, xyxy[boxes], sizes[row], size).clip(0, size * 2)
+        xyxy[boxes] = boxes_on_values(path, xyxy[boxes], sizes[row], size).clip(0, size * 2)
     return labelled.replace(boxes=labelled.boxes.replace(xyxy=xyxy))
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from poultrydata.core.errors import InputError
-from poultrydata.media.images import Pixels, read_header, read_image
-from poultrydata.thermal.calibration import Calibration, Floats, Size, load_calibration, same_shape
-from poultrydata.thermal.files.flir import FlirFile, is_jpeg, open_flir
+from poultrydata.media.images import Pixels, read_image
+from poultrydata.thermal.calibration import Calibration, Size, load_calibration
+from poultrydata.thermal.files.flir import FlirFile, open_flir
 
 CalibrationSource = Calibration | str | os.PathLike[str]
 # Takes the path of a thermal file, the size of its RGB partner and its own.
@@ -70,32 +70,6 @@ def require_flir(path: str) -> FlirFile:
             fix="Give separate RGB and thermal folders, and a file from `thermal calibrate`.",
         )
     return flir
-
-
-def on_own_values(path: str, xyxy: Floats, labelled_size: Sequence[int], size: Size) -> Floats:
-    """Boxes that were drawn on a thermal file's picture, in the pixels of its values.
-
-    The picture may be the values enlarged. A FLIR file's may also be shown turned, as its EXIF tag
-    asks, while the values stay as the sensor lay.
-    """
-    orientation = read_header(path).orientation if is_jpeg(path) else 1
-    width, height = labelled_size
-    if orientation in {2, 3, 6, 7}:
-        xyxy = xyxy[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0)
-    if orientation in {3, 4, 7, 8}:
-        xyxy = xyxy[:, [0, 3, 2, 1]] * (1, -1, 1, -1) + (0, height, 0, height)
-    if orientation >= 5:
-        xyxy, width, height = xyxy[:, [1, 0, 3, 2]], height, width
-    if min(width, height) < 1:
-        return xyxy
-    if not same_shape((width, height), size):
-        raise InputError(
-            "its boxes were drawn on a picture of {}×{}, which is not its {}×{} thermal image "
-            "resized.".format(*labelled_size, *size),
-            file=path,
-            fix="Label the photos that `poultrydata thermal pair --out` takes out of FLIR files.",
-        )
-    return xyxy * np.tile(np.divide(size, (width, height)), 2)
 
 
 def _registered(path: str, rgb_size: Size, thermal_size: Size) -> Calibration:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from poultrydata import Boxes, Dataset, InputError
+from poultrydata import Boxes, Dataset, InputError, augment
 from poultrydata.core.overlap import overlapping_pairs
 from poultrydata.formats.predictions import write_predictions
 from poultrydata.thermal import calibrate, measure, read_thermal, write_thermal
@@ -210,12 +210,16 @@ def test_boxes_on_a_flir_file_that_a_viewer_turned(samples, tmp_path, orientatio
     data, tag = original.read_bytes(), exif.tobytes()
     start = data.index(b"Exif\0\0") - 4
     stop = start + 2 + int.from_bytes(data[start + 2 : start + 4])
-    path = tmp_path / "a.jpg"
+    (path := tmp_path / "in" / "a.jpg").parent.mkdir()
     path.write_bytes(data[: start + 2] + (len(tag) + 2).to_bytes(2) + tag + data[stop:])
     shown = Image.fromarray(read_thermal(original).values)
     shown.info["exif"] = tag
     shown = np.asarray(ImageOps.exif_transpose(shown))
     size = {"width": shown.shape[1], "height": shown.shape[0]}
     images = pd.DataFrame({"file": ["a.jpg"], "path": str(path), **size})
-    readings = measure(Dataset(("head",), images, Boxes([0], [[10, 30, 70, 50]], [0]))).readings
-    assert readings["mean"][0] == pytest.approx(shown[30:50, 10:70].mean())
+    bat = Dataset(("head",), images, Boxes([0], [[10, 30, 70, 50]], [0]))
+    assert measure(bat).readings["mean"][0] == pytest.approx(shown[30:50, 10:70].mean())
+    copies = augment(bat.with_columns(thermal=str(path)), ["flip", "hue"], out=tmp_path / "out")
+    flipped, tinted = (read_thermal(file).values for file in copies.images["thermal"][1:])
+    np.testing.assert_array_equal(flipped, shown[:, ::-1])
+    np.testing.assert_array_equal(tinted, shown)

@@ -13,8 +13,9 @@ from poultrydata.thermal.calibration import visible_share
 from poultrydata.thermal.measuring.occlusion import Rivals, own_statistics
 from poultrydata.thermal.measuring.readings import CORNERS, STATISTICS
 from poultrydata.thermal.measuring.statistics import box_statistics
+from poultrydata.thermal.own_picture import boxes_on_values
 from poultrydata.thermal.radiometry import Radiometry
-from poultrydata.thermal.rigs import Rig, on_own_values
+from poultrydata.thermal.rigs import Rig
 
 COLUMNS = [*STATISTICS, "pixels", *CORNERS]
 
@@ -51,7 +52,7 @@ def read_frames(
         if whole_frames:
             mapped[span] = 0, 0, *size
         elif paths[row] == partners[row]:
-            mapped[span] = on_own_values(paths[row], dataset.boxes.xyxy[span], sizes[row], size)
+            mapped[span] = boxes_on_values(paths[row], dataset.boxes.xyxy[span], sizes[row], size)
         else:
             calibration = rig(partners[row], tuple(sizes[row]), size)
             mapped[span] = calibration.to_thermal(dataset.boxes.xyxy[span], clip=False)
