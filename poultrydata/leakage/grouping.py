@@ -15,7 +15,8 @@ from scipy.sparse.csgraph import connected_components
 
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.summary import counted
-from poultrydata.leakage.provenance import Clue, Keys, Provenance, column_keys, read_provenance
+from poultrydata.leakage.keys import Keys, column_keys
+from poultrydata.leakage.provenance import Clue, Provenance, read_provenance
 
 COPY_KINDS = ("identical", "copy")
 LEAK_KINDS = (*COPY_KINDS, "recording")  # Strongest first.

@@ -7,11 +7,11 @@ or a timestamp gives way where something surer tells its images apart.
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,16 +19,26 @@ from numpy.typing import NDArray
 
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, suggest
-from poultrydata.leakage.folders import Place, names_a_video, read_folder
-from poultrydata.leakage.names import Form, Name, read_names
+from poultrydata.leakage.folders import read_folder
+from poultrydata.leakage.keys import (
+    Keys,
+    as_keys,
+    column_keys,
+    first_of,
+    giving_way,
+    mapped,
+    no_keys,
+)
+from poultrydata.leakage.named import named_copies, named_videos, unnamed_videos
+from poultrydata.leakage.names import Form
+from poultrydata.leakage.sequences import Names, read_names
 from poultrydata.leakage.timestamps import session_starts, stamp_in_exif, stamps_in_names
+from poultrydata.leakage.words import names_a_video
 
 GUESSES = ("names", "folders", "timestamps")
 _LONGEST_RECORDING_SECONDS = 12 * 3600
 _EARLIEST_CLOCK_TIME = 1e9  # A smaller `time` counts from the start of a video, not from 1970.
 _VIDEO_COLUMNS = re.compile(r"(source.?)?(video|recording|clip|sequence)(.?(id|name|file))?", re.I)
-
-Keys = NDArray[np.object_]
 
 
 class Clue(NamedTuple):
@@ -64,7 +74,7 @@ class Provenance:
     @property
     def video(self) -> Keys:
         """(images,) `recording`, where the evidence is more than a guess."""
-        return _first_of([clue.keys for clue in self.clues if clue.tells_apart], len(self.frame))
+        return first_of([clue.keys for clue in self.clues if clue.tells_apart], len(self.frame))
 
 
 def read_provenance(
@@ -78,78 +88,55 @@ def read_provenance(
     for name in ignore:
         if name not in GUESSES:
             raise InputError(f"There is no evidence called {name!r}.", fix=suggest(name, GUESSES))
-    images = dataset.images
+    images, count = dataset.images, len(dataset)
     classes = {name.lower() for name in dataset.classes}
     # Written datasets have new paths, and `source` keeps the one that told something.
-    files, sources = images["file"].tolist(), images["source"].tolist()
-    paths = [source or file for source, file in zip(sources, files, strict=True)]
-    parts = [path.rpartition("/") for path in paths]
-    folders = [part[0] for part in parts]
-    names = read_names((part[2].rpartition(".")[0] or part[2] for part in parts), classes)
-    place_of = {folder: read_folder(folder, classes) for folder in set(folders)}
-    places = [place_of[folder] for folder in folders]
+    files, sources = (np.asarray(images[column], object) for column in ("file", "source"))
+    paths = [
+        (source or file).replace("\\", "/") for source, file in zip(sources, files, strict=True)
+    ]
+    folders = as_keys(path.rpartition("/")[0] for path in paths)
+    bases = (path.rpartition("/")[2] for path in paths)
+    names = read_names((base.rpartition(".")[0] or base for base in bases), classes)
+    scopes = mapped(lambda folder: read_folder(folder, classes).scope, folders)
 
     clues = list(_stated(images, paths, pattern, by))
-    stated = _first_of([clue.keys for clue in clues], len(images))
-    video = _first_of([clue.keys for clue in clues if clue.tells_apart], len(images))
+    stated = first_of([clue.keys for clue in clues], count)
+    video = first_of([clue.keys for clue in clues if clue.tells_apart], count)
     recording = stated.copy()
-    homes = [] if "folders" in ignore else list(_homes(images, places, classes))
-    home = _first_of([clue.keys for clue in homes], len(images))
+    homes = [] if "folders" in ignore else list(_homes(images, folders, classes))
+    home = first_of([clue.keys for clue in homes], count)
+    where = first_of([home, scopes], count)
 
     def add(evidence: str, keys: Keys, surer: Keys, *, tells_apart: bool = False) -> None:
-        keys = _giving_way(keys, surer)
-        clues.append(Clue(evidence, "recording", keys, tells_apart))
-        np.copyto(recording, keys, where=recording == "")
+        if keys.any():
+            keys = giving_way(keys, surer)
+            clues.append(Clue(evidence, "recording", keys, tells_apart))
+            np.copyto(recording, keys, where=recording == "")
 
-    clock, cameras = np.full(len(images), np.nan), stated
+    clock, cameras = np.full(count, np.nan), stated
     if "timestamps" not in ignore:
         clock, cameras = _clock_times(images, names, classes, with_exif=not video.all())
     if "names" not in ignore:
+        sure, numbered = named_videos(names, where, classes)
         # A `group` or a farm that cuts a named video is a mistake, so only a video overrules.
-        add("video name", _video_names(names, Form.FRAME, home, places), video, tells_apart=True)
-        numbered = _video_names(names, Form.NUMBERED, home, places)
+        add("video name", sure, video, tells_apart=True)
         add("numbered name", np.where(np.isnan(clock), numbered, ""), recording)
     # A folder that covers days is a camera's or a farm's, and its timestamps tell its recordings.
-    moments = pd.Series(clock).groupby(home, sort=False)
-    span = (moments.transform("max") - moments.transform("min")).to_numpy()
     for clue in homes:
+        moments = pd.Series(clock).groupby(home, sort=False)
+        span = (moments.transform("max") - moments.transform("min")).to_numpy()
         add(clue.evidence, np.where(span > _LONGEST_RECORDING_SECONDS, "", clue.keys), recording)
     add("timestamp", _sessions(clock, cameras, home), stated, tells_apart=True)
     if "names" not in ignore:
-        add("frame numbers", _unnamed_sequences(names, folders, places, home), recording)
-        clues += _named_copies(names, folders, places, home, recording)
+        add("frame numbers", unnamed_videos(names, folders, scopes, home), recording)
+        for evidence, keys in named_copies(names, folders, where):
+            clues.append(Clue(evidence, "copy", giving_way(keys, recording)))
     clues += [*_families(images), *_thermal_pairs(images)]
 
-    frame = images["frame"].to_numpy(np.int64)
-    frame = np.where(frame >= 0, frame, np.array([name.frame for name in names], np.int64))
-    seconds = images["time"].fillna(pd.Series([name.seconds for name in names], dtype=float))
-    clues = [clue for clue in clues if clue.keys.any()]
-    return Provenance(clues, recording, frame, seconds.to_numpy(np.float64), clock)
-
-
-def column_keys(images: pd.DataFrame, column: str) -> Keys:
-    """A column's values as text, with "" for those that are missing."""
-    if column not in images:
-        raise InputError(
-            f"There is no column called {column!r}.",
-            fix=f"{suggest(column, map(str, images.columns))} Add columns in samples.csv.",
-        )
-    codes, values = pd.factorize(images[column])
-    texts = [
-        f"{value:.15g}" if isinstance(value, float) else str(value).strip() for value in values
-    ]
-    return _keys([*texts, ""])[codes]
-
-
-def _keys(values: Sequence[Any]) -> Keys:
-    return np.array(values, dtype=object)
-
-
-def _first_of(columns: Sequence[Keys], count: int) -> Keys:
-    first = np.full(count, "", dtype=object)
-    for keys in columns:
-        np.copyto(first, keys, where=first == "")
-    return first
+    frame = np.where(images["frame"] >= 0, images["frame"], names.frame)
+    seconds = np.where(images["time"].isna(), names.seconds, images["time"])
+    return Provenance([clue for clue in clues if clue.keys.any()], recording, frame, seconds, clock)
 
 
 def _stated(
@@ -162,19 +149,20 @@ def _stated(
         yield Clue(f"{by} column", "recording", keys)
     if pattern is not None:
         yield Clue("pattern", "recording", _matches(pattern, paths), tells_apart=True)
-    # A value of its own for every image would silence all guesses, and say nothing itself.
-    if by != "group" and not images["group"].is_unique:
-        yield Clue("group column", "recording", column_keys(images, "group"))
     for column in images.columns:
-        if _VIDEO_COLUMNS.fullmatch(str(column)) and (column != by or by == "video"):
-            yield Clue(f"{column} column", "recording", column_keys(images, column), True)
+        is_video = bool(_VIDEO_COLUMNS.fullmatch(str(column)))
+        if not (is_video or column == "group") or (column == by and by != "video"):
+            continue
+        # A value of its own for every image would silence all guesses, and say nothing itself.
+        if column.lower() not in ("group", "sequence") or not images[column].is_unique:
+            yield Clue(f"{column} column", "recording", column_keys(images, column), is_video)
 
 
 def _matches(pattern: str, paths: list[str]) -> Keys:
     example = r"Put the recording in brackets, as in '(cam\d+)_\d+'."
     try:
         expression = re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InputError(
             f"The pattern {pattern!r} is not a regular expression: {error}.", fix=example
         ) from None
@@ -194,25 +182,27 @@ def _matches(pattern: str, paths: list[str]) -> Keys:
                 return "_".join(found[group] or "" for group in wanted)
         return ""
 
-    keys = _keys([key(path) for path in paths])
+    keys = as_keys([key(path) for path in paths])
     if paths and not keys.any():
         raise InputError(f"The pattern {pattern!r} fits no name, such as {paths[0]}.", fix=example)
     return keys
 
 
-def _homes(images: pd.DataFrame, places: list[Place], classes: set[str]) -> Iterator[Clue]:
+def _homes(images: pd.DataFrame, folders: Keys, classes: set[str]) -> Iterator[Clue]:
     """The folders that may each hold one recording: on disk, and as VOC files remember them."""
-    full = {
-        place: "/".join(filter(None, place)) if place.recording else "" for place in set(places)
-    }
-    candidates = [Clue("folder", "recording", _keys([full[place] for place in places]))]
+
+    def home(folder: str) -> str:
+        place = read_folder(folder, classes)
+        return "/".join(filter(None, place)) if place.recording else ""
+
+    candidates = [Clue("folder", "recording", mapped(home, folders))]
     if "folder" in images:
         given = column_keys(images, "folder")
         read = {folder: read_folder(folder, classes).recording for folder in set(given)}
         # Beside Frames2 and Frames3, a plain "Frames" is one of a series.
         series = {folder.rstrip("0123456789_- ") for folder in read.values() if folder}
         read = {name: name if name in series else value for name, value in read.items()}
-        keys = _keys([read[folder] for folder in given])
+        keys = as_keys([read[folder] for folder in given])
         candidates.insert(0, Clue("VOC folder", "recording", keys))
     for clue in candidates:
         distinct = set(clue.keys)
@@ -221,123 +211,50 @@ def _homes(images: pd.DataFrame, places: list[Place], classes: set[str]) -> Iter
             yield clue
 
 
-def _giving_way(guess: Keys, surer: Keys) -> Keys:
-    """`guess`, less the images that surer evidence puts in several recordings of one guess."""
-    both = (guess != "") & (surer != "")
-    if not both.any():
-        return guess
-    recordings = Counter(key for key, _ in set(zip(guess[both], surer[both], strict=True)))
-    kept = guess.copy()
-    kept[both] = [key if recordings[key] == 1 else "" for key in guess[both]]
-    return kept
-
-
-def _video_names(names: list[Name], form: Form, home: Keys, places: list[Place]) -> Keys:
-    keys = _keys([name.video if name.form is form else "" for name in names])
-    if not keys.any() or (not home.any() and len({place.scope for place in set(places)}) == 1):
-        return keys
-    # Two farms may each have a "video1". It is one video only if its frames do not clash.
-    where = [folder or place.scope for folder, place in zip(home, places, strict=True)]
-    seen: dict[tuple[str, int, float | None], str] = {}
-    clashing = {
-        key
-        for key, name, folder in zip(keys, names, where, strict=True)
-        if key and seen.setdefault((key, name.frame, name.seconds), folder) != folder
-    }
-    return _keys(
-        [
-            f"{folder}/{key}" if folder and key in clashing else key
-            for key, folder in zip(keys, where, strict=True)
-        ]
-    )
-
-
-def _unnamed_sequences(
-    names: list[Name], folders: list[str], places: list[Place], home: Keys
-) -> Keys:
-    """`frame_0`, `frame_10` and so on are one video, unless their numbers start again."""
-    keys = np.full(len(names), "", dtype=object)
-    rows_of = defaultdict(list)
-    for row, name in enumerate(names):
-        if name.form is Form.UNNAMED and not home[row]:
-            rows_of[places[row].scope].append(row)
-    for scope, rows in rows_of.items():
-        numbers = {names[row].frame for row in rows}
-        spellings = {re.split(r"(?<=\d)\D", names[row].original)[0] for row in rows}
-        if len(spellings) > len(numbers):
-            continue  # frame01 beside frame001: files of several videos, renamed to fit one folder.
-        placed = {(folders[row], names[row].frame) for row in rows if not names[row].copied}
-        smallest = min(Counter(folder for folder, _ in placed).values(), default=0)
-        repeats = len(placed) - len({frame for _, frame in placed})
-        for row in rows:
-            owner = folders[row] if repeats >= max(smallest, 2) else scope
-            keys[row] = f"{owner}/frames".lstrip("/")
-    return keys
-
-
 def _clock_times(
-    images: pd.DataFrame, names: list[Name], classes: set[str], *, with_exif: bool
+    images: pd.DataFrame, names: Names, classes: set[str], *, with_exif: bool
 ) -> tuple[NDArray[np.float64], Keys]:
     """(images,) when each was taken, and by which camera."""
     time = images["time"].to_numpy(np.float64)
     clock = np.where(time >= _EARLIEST_CLOCK_TIME, time, np.nan)
-    cameras = np.full(len(images), "", dtype=object)
+    cameras = no_keys(len(images))
     # A time after a video's name is when somebody saved that frame.
-    texts = [name.video if name.form is Form.FRAME else name.original for name in names]
-    stamps = stamps_in_names(texts, classes)
-    for row, (name, path) in enumerate(zip(names, images["path"].tolist(), strict=True)):
+    texts = np.where(names.form == Form.FRAME, names.video, names.original)
+    stamps = stamps_in_names(texts.tolist(), classes)
+    paths = np.asarray(images["path"], object)
+    may_have_exif = (names.form == Form.NONE) & with_exif
+    for row in np.flatnonzero(np.isnan(clock) & (may_have_exif | bool(stamps))).tolist():
         stamp = stamps.get(texts[row])
-        if stamp is None and with_exif and path and name.form is Form.NONE:
-            stamp = stamp_in_exif(path) if path.lower().endswith((".jpg", ".jpeg")) else None
-        if stamp is not None and np.isnan(clock[row]):
+        if not stamp and may_have_exif[row] and paths[row].lower().endswith((".jpg", ".jpeg")):
+            stamp = stamp_in_exif(paths[row])
+        if stamp:
             cameras[row], clock[row] = stamp
     if "camera" in images:
-        cameras = _first_of([column_keys(images, "camera"), cameras], len(images))
+        cameras = first_of([column_keys(images, "camera"), cameras], len(images))
     return clock, cameras
 
 
 def _sessions(clock: NDArray[np.float64], cameras: Keys, home: Keys) -> Keys:
     """Runs of shots from one camera without a long pause, named by their start."""
-    keys = np.full(len(clock), "", dtype=object)
+    keys = no_keys(len(clock))
     rows_of = defaultdict(list)
     for row in np.flatnonzero(np.isfinite(clock)).tolist():
         rows_of[f"{home[row]} {cameras[row]}".strip()].append(row)
     for camera, rows in rows_of.items():
         starts, session = np.unique(session_starts(clock[rows]), return_inverse=True)
         moments = (datetime.fromtimestamp(min(start, 2**33), UTC) for start in starts)
-        keys[rows] = _keys([f"{camera} {at:%Y-%m-%d %H:%M:%S}".strip() for at in moments])[session]
-    return keys
-
-
-def _named_copies(
-    names: list[Name], folders: list[str], places: list[Place], home: Keys, recording: Keys
-) -> list[Clue]:
-    clues = []
-    for evidence in sorted({name.copied for name in names} - {""}):
-        copied = {name.original for name in names if name.copied == evidence}
-        rows = [
-            row
-            for row, name in enumerate(names)
-            if name.original in copied and name.copied in ("", evidence)
+        keys[rows] = as_keys([f"{camera} {at:%Y-%m-%d %H:%M:%S}".strip() for at in moments])[
+            session
         ]
-        keys = np.full(len(names), "", dtype=object)
-        for row in rows:
-            keys[row] = f"{home[row] or places[row].scope}/{names[row].original}".lstrip("/")
-        # Where numbering starts again in each folder, a copy belongs to the original beside it.
-        originals = Counter(keys[row] for row in rows if not names[row].copied)
-        for row in rows:
-            if originals[keys[row]] > 1:
-                keys[row] = f"{folders[row]}/{names[row].original}"
-        clues.append(Clue(evidence, "copy", _giving_way(keys, recording)))
-    return clues
+    return keys
 
 
 def _families(images: pd.DataFrame) -> list[Clue]:
     """Each original with its copies, and theirs in turn."""
-    files, parents = images["file"].tolist(), images["parent"].tolist()
-    parent_of = {file: parent for file, parent in zip(files, parents, strict=True) if parent}
-    if not parent_of:
+    files, parents = (np.asarray(images[column], object) for column in ("file", "parent"))
+    if not parents.any():
         return []
+    parent_of = {file: parent for file, parent in zip(files, parents, strict=True) if parent}
     named = set(parent_of.values())
 
     def ancestor(file: str) -> str:
@@ -349,7 +266,7 @@ def _families(images: pd.DataFrame) -> list[Clue]:
         return file
 
     keys = [ancestor(file) if file in parent_of or file in named else "" for file in files]
-    return [Clue("parent", "copy", _keys(keys))]
+    return [Clue("parent", "copy", as_keys(keys))]
 
 
 def _thermal_pairs(images: pd.DataFrame) -> list[Clue]:

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags
 
 from poultrydata.core.errors import InputError
-from poultrydata.leakage.folders import SUBJECT_WORDS, names_a_source
-from poultrydata.leakage.names import SERIAL_WORDS
+from poultrydata.leakage.words import SERIAL_WORDS, SITE_WORDS, SUBJECT_WORDS, names_a_source
 from poultrydata.media.images import open_image
 
 # Shots of one camera that follow each other this closely are one recording.
@@ -25,7 +24,7 @@ _TIME = (
     r"(?:[-_T ]|[-_ ][^\W\d_]{1,3}[-_ ]|[-_ ]a[-_ ]las[-_ ]|_T|--|__| - )?"
     r"(?P<hour>\d\d|\d(?=[-_.:h]))[-_.:h]?(?P<minute>\d\d)"
     r"(?:[-_.:m]?(?P<second>\d\d)(?:s?\d{0,6})|(?<=[-.:h]\d\d)|(?<=\d{12}))(?!\d)"
-    r"(?:[-_\s]?(?P<half>[AP]M))?"
+    r"(?:[-_\s]?(?P<half>[AP]M|[ap]m(?![a-z])))?"
 )
 _YEAR_FIRST = re.compile(
     rf"(?<!\d)(?P<year>20\d\d)[-_.:年]?(?P<month>[01]\d)[-_.:月]?(?P<day>[0-3]\d)日?{_TIME}"
@@ -33,16 +32,23 @@ _YEAR_FIRST = re.compile(
 _YEAR_LAST = re.compile(
     rf"(?<!\d)(?P<day>[0-3]\d)[-_.](?P<month>[0-3]\d)[-_.](?P<year>20\d\d){_TIME}"
 )
+# Six numbers that are all set apart need no leading zeros: 5-1-2024, 9.3.7.
+_UNPADDED = re.compile(
+    r"(?<!\d)(?=20\d\d\D|\d\d?\D\d\d?\D20\d\d\D)(\d{1,4})[-_.年](\d\d?)[-_.月](\d{1,4})"
+    r"[-_ T,日]{1,3}(\d\d?)[-_.:时](\d\d?)[-_.:分](\d\d?)(?!\d)"
+)
 # Seconds since 1970, from 2014 to 2033, or their thousandths, millionths or billionths.
 _EPOCH = re.compile(r"(?<!\d)(1[4-9]\d{8})(?:\d{3}){0,3}(?!\d)")
 _MAY_HOLD_ONE = re.compile(r"20[0-3]\d.{5}|1[4-9]\d{8}")
 _COUNTER = re.compile(r"^\d{3,}(?=[-_ ])")
 _TOKEN = re.compile(r"([^\W\d_]+)[-_ ]?\d*|\d+")
+_WHOLE_WORD = re.compile(r"(?<![^\W_])([^\W\d_]+)([-_ ]?\d+)?(?![^\W_])")
 # What phones and recorders add about one shot, and not about the camera.
 _SHOT_WORDS = (
     SERIAL_WORDS
     | SUBJECT_WORDS
     | {"cover", "edited", "frame", "from", "hdr", "mp", "night", "portrait", "timing", "vid"}
+    | {"alarm", "detection", "ios", "main", "motion", "pro", "sub"}
 )
 
 
@@ -57,7 +63,8 @@ def stamps_in_names(stems: Sequence[str], classes: Collection[str]) -> dict[str,
     """The moment in each name that has one, such as `cam2_20240501_120000`."""
     found = {}
     for stem in set(filter(_MAY_HOLD_ONE.search, stems)):
-        if match := _YEAR_FIRST.search(stem) or _YEAR_LAST.search(stem) or _EPOCH.search(stem):
+        text = _UNPADDED.sub(lambda at: "-".join(part.zfill(2) for part in at.groups()), stem)
+        if match := _YEAR_FIRST.search(text) or _YEAR_LAST.search(text) or _EPOCH.search(text):
             found[stem] = match
     epochs = sorted(int(match[1]) for match in found.values() if match.re is _EPOCH)
     if len(epochs) < 2 or np.quantile(np.diff(epochs), 0.25) > _SLOWEST_TIME_LAPSE_SECONDS:
@@ -69,12 +76,13 @@ def stamps_in_names(stems: Sequence[str], classes: Collection[str]) -> dict[str,
     }
 
     def day(stem: str) -> str:
-        return stem if found[stem].re is _EPOCH else stem[: found[stem].start("hour")]
+        match = found[stem]
+        return stem if match.re is _EPOCH else match.string[: match.start("hour")]
 
     # pen_20240501_000059 is no time if pen_20240501_000060 follows it.
     counted = {day(stem) for stem in found if seconds[stem] is None}
     stamps = {
-        stem: Stamp(_camera(stem[: match.start()], stem[match.end() :], classes), moment)
+        stem: Stamp(_camera(stem[: match.start()], match.string[match.end() :], classes), moment)
         for stem, match in found.items()
         if (moment := seconds[stem]) is not None and day(stem) not in counted
     }
@@ -121,12 +129,17 @@ def session_starts(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _camera(before: str, after: str, classes: Collection[str]) -> str:
     """The parts of a name that may tell one camera from another."""
-    tokens = [*_TOKEN.finditer(_COUNTER.sub("", before))]
-    tokens += [token for token in _TOKEN.finditer(after) if token[1]]  # Bare numbers count shots.
+    parts = [(token[0], token[1] or "") for token in _TOKEN.finditer(_COUNTER.sub("", before))]
+    # After the time, a number counts shots or is part of a hash, unless it is a place's.
+    for word, number in _WHOLE_WORD.findall(after):
+        if word.lower() in SITE_WORDS:
+            parts.append((word + number, word))
+        elif len(word) > 2 and not number[:1].isdigit():
+            parts.append((word, word))
     return " ".join(
-        token[0].strip("-_ ")
-        for token in tokens
-        if not token[1] or not (token[1].lower() in _SHOT_WORDS or token[1].lower() in classes)
+        text.strip("-_ ")
+        for text, word in parts
+        if not (word.lower() in _SHOT_WORDS or word.lower() in classes)
     )
 
 
@@ -149,7 +162,7 @@ def _seconds(found: re.Match[str], is_month_first: bool = False) -> float | None
     if is_month_first:
         month, day = day, month
     if found["half"]:
-        hour = hour % 12 + (12 if found["half"] == "PM" else 0)
+        hour = hour % 12 + (12 if found["half"].upper() == "PM" else 0)
     try:
         return datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
     except ValueError:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
-from poultrydata.leakage.provenance import Keys, Provenance, column_keys
+from poultrydata.leakage.keys import Keys, column_keys, no_keys
+from poultrydata.leakage.provenance import Provenance
 from poultrydata.leakage.timestamps import SESSION_GAP_SECONDS
 
 IN_GAP = -1
@@ -34,7 +35,7 @@ class Timelines:
 def find_timelines(dataset: Dataset, provenance: Provenance, column: str | None) -> Timelines:
     """One timeline if a clock or `column` orders all images, or else one for each recording."""
     images = dataset.images
-    everything = np.full(len(images), "", dtype=object)
+    everything = no_keys(len(images))
     if column is not None:
         choices = [Timelines(everything, *_column_positions(images, column))]
     else:

@@ -15,7 +15,8 @@ from poultrydata.core.errors import CheckFailedError, InputError, suggest
 from poultrydata.formats import as_dataset
 from poultrydata.leakage import Grouping
 from poultrydata.leakage.grouping import TIME_BLOCK
-from poultrydata.leakage.provenance import column_keys, read_provenance
+from poultrydata.leakage.keys import column_keys
+from poultrydata.leakage.provenance import read_provenance
 from poultrydata.splitting.amounts import measure
 from poultrydata.splitting.balance import FREE, deal
 from poultrydata.splitting.chronological import IN_GAP, cut, find_timelines
@@ -123,14 +124,19 @@ def _prepared(source: Dataset | str | os.PathLike[str], stratify: list[str], kee
     for column in stratify:
         column_keys(dataset.images, column)  # A typing error should not wait for the pixels.
     problems = [problem for problem in dataset.problems if problem.code != LEFT_OUT]
-    if keep:
-        return dataset.replace(problems=problems)
+    if len(problems) < len(dataset.problems):
+        dataset = dataset.replace(problems=problems)
+    has_traces = TIME_BLOCK in dataset.images or any(
+        np.asarray(dataset.images[column]).any() for column in ("split", "group")
+    )
+    if keep or not has_traces:
+        return dataset
     images = dataset.images.drop(columns=TIME_BLOCK, errors="ignore").assign(split="")
     # Groups stay, as the user may have joined some. These two kinds hold no such knowledge.
     if TIME_BLOCK in dataset.images:
         images["group"] = images["group"].str.replace(r" \((train|val|test)\)$", "", regex=True)
     images["group"] = images["group"].mask(images["group"] == UNKNOWN, "")
-    return dataset.replace(images=images, problems=problems)
+    return dataset.replace(images=images)
 
 
 def _parts(dataset: Dataset) -> NDArray[np.int64]:

@@ -68,6 +68,9 @@ RECORDINGS = {
         "{w}_mp4-{n}_jpg-rf-{hash}_jpg.rf.{hash}.jpg",
         "{hash:.8}-pen{v}_frame{n}.jpg",  # Label Studio
         "NVR_ch{v}_main_20240501100000_20240501110000_frame{n}.jpg",
+        "{w}_fr{n}.jpg",
+        "{w}_프레임{n}.jpg",
+        "{v}{n:03d}_{w}_frame{n}.jpg",
     ],
     "numbered name": [
         "pen{v}_{n:06d}.jpg",  # ffmpeg
@@ -106,6 +109,11 @@ RECORDINGS = {
         "farm1_{v:04d}_{n}.jpg",
         "{hash:.8}-pen{v}_{n:04d}.jpg",
         "닭장{v}_{n:04d}.jpg",
+        "frame_{n}_{w}.jpg",
+        "{n}_video{v}.jpg",
+        "{w}_{n}_{n}0.jpg",
+        "{w}_{n}.50.jpg",
+        "{w}-00:0{m}:{s:02d}.png",
     ],
     "timestamp": [
         "IMG_2024050{v}_120{m}{s:02d}.jpg",
@@ -129,6 +137,12 @@ RECORDINGS = {
         "{epoch}.jpg",
         "{epoch}{n:09d}.png",
         "coop-{epoch}.5-x{hash:.5}.jpg",
+        "coop-{epoch}.123456-{hash:.6}-clean.png",
+        "DJI_2024050{v}120000_0001_D_{n:04d}.jpg",
+        "2024050{v}_120000_clip_{n}.jpg",
+        "Snapshot_2024_5_{v}_12_{m}_{s}.jpg",
+        "Barn {v} - 5-1-2024, 1.0{m}.{s:02d}pm.jpg",
+        "2024年05月0{v}日12时0{m}分{s:02d}秒.jpg",
     ],
     "folder": [
         "pen{v}/{n:06d}.jpg",
@@ -139,6 +153,9 @@ RECORDINGS = {
         "{v:03d}/out{n}.png",
         "2024-05-0{v}/IMG_{n:04d}.JPG",
         "video{v}/train/{n}.jpg",
+        "train\\pen{v}\\{n}.jpg",
+        "2024-05-0{v}/001/jpg/12/0{m}/{s:02d}[R][0@0][0].jpg",
+        "cam{v}/2024-05-01/12-0{m}-{s:02d}.jpg",
     ],
     "frame numbers": ["task_{v}/obj_train_data/frame_{n:06d}.PNG"],
 }
@@ -171,6 +188,7 @@ def test_recordings_are_read_from_real_naming_schemes(evidence, template):
         "train_{n}.jpg test_{n}.jpg",
         "healthy_{n}.jpg sick_chicken_{n}.jpg cocci.{n}.jpg",
         "healthy/{n}.jpg cocci/{n}.jpg",
+        "treino/{n}.jpg teste/{n}.jpg",
         "part1/{n}.jpg part2/1{n:03d}.jpg",
         "COCO_val2014_{n:012d}.jpg COCO_train2014_{n:012d}.jpg",
         "IMG-20240501-WA{n:04d}.jpg",
@@ -209,6 +227,43 @@ def test_a_serial_number_is_no_evidence(templates):
 )
 def test_these_are_one_group(files):
     assert groups_of(table(files)) == [sorted(files)]
+
+
+@pytest.mark.parametrize(
+    "templates",
+    [
+        "train_pen{v}_{n:04d}.jpg|test_pen{v}_{n:04d}.jpg",
+        "pen{v}_hen_frame{n}.jpg|pen{v}_cocci_frame{n}.jpg",
+        "Pen {v}_frame{n}.jpg|pen-{v}_frame{n}_jpg.rf.{hash}.jpg",
+        "pen{v}_mp4-{n}.jpg|pen{v}_{n:04d}.jpg",
+        "rgb_pen{v}_{n:04d}.jpg|thermal_pen{v}_{n:04d}.jpg",
+        "{w}_{n:04d}.jpg|rot90_{w}_{n:04d}.jpg",
+        "pen{v}_{n:04d}.jpg|images_original_pen{v}_{n:04d}.jpg_{uuid}.jpg",
+    ],
+)
+def test_a_video_may_be_spelt_in_several_ways(templates):
+    spellings = templates.split("|")
+    expected = [[filled(spellings[n % 2], v, n) for n in range(6)] for v in (1, 2, 3)]
+    files = [file for video in expected for file in video]
+    assert groups_of(table(files)) == sorted(map(sorted, expected))
+
+
+def test_each_split_may_number_its_own_videos():
+    files = [f"{split}_video1_frame{n}.jpg" for split in ("test", "train") for n in (0, 1)]
+    assert groups_of(table(files)) == [files[:2], files[2:]]
+
+
+def test_of_two_numbers_after_frame_the_first_may_be_the_video():
+    videos = [[f"frame_{v}_{n}.jpg" for n in range(10 + v)] for v in (1, 2, 3)]
+    tiles = [f"frame_{frame}_{tile}.jpg" for frame in (1, 2, 3) for tile in range(16)]
+    files = [file for video in videos for file in video]
+    assert groups_of(table(files)) == sorted(map(sorted, videos))
+    assert groups_of(table(tiles)) == [sorted(tiles)]
+
+
+def test_a_column_that_counts_the_images_is_no_video():
+    files = [f"pen1_frame{n}.jpg" for n in range(3)]
+    assert groups_of(table(files, sequence=range(3))) == [files]
 
 
 def test_two_farms_may_each_have_a_video1():
@@ -276,6 +331,7 @@ def test_a_pattern_names_the_recording():
     ("options", "message"),
     [
         ({"pattern": "("}, "not a regular expression"),
+        ({"pattern": "a{99999999999999999999}"}, "not a regular expression"),
         ({"pattern": "(zebra)"}, "fits no name"),
         ({"ignore": ["name"]}, "Did you mean 'names'"),
         ({"by": "frm"}, "Did you mean 'farm'"),

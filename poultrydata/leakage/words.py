@@ -1,0 +1,94 @@
+"""The words in names of files and folders, and which of them say nothing about a recording."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+
+def _word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SPLIT_WORDS = _word_set(
+    "train training trainset trainval val valid validation valset eval dev test testing testset "
+    "holdout unassigned unsplit 训练集 验证集 测试集 학습 검증 테스트 "
+    "entrenamiento prueba validacion validación treino treinamento teste validacao validação"
+)
+# One scene as another sensor saw it, or at another step of the work.
+VERSION_WORDS = _word_set(
+    "color colour depth image images img infrared ir original processed raw resized rgb thermal "
+    "tir visible"
+)
+# What people call any heap of pictures or labels.
+HEAP_WORDS = VERSION_WORDS | _word_set(
+    "all and annotated annotation annotations background backgrounds coco copies data dataset "
+    "datasets db dcim default desktop documents download downloads export exported extracted file "
+    "files final imgs input jpeg jpegimages jpg json label labeled labelled labelme labels media "
+    "my negative negatives new obj originals out output photo photos pic pics picture pictures png "
+    "positive positives sample samples set source split txt undefined unknown unlabeled "
+    "unlabelled untitled upload uploads voc vocdevkit xml yolo folder "
+    "图片 图像 照片 新建文件夹 사진 이미지 원천데이터 라벨링데이터 "
+    "foto fotos imagen imagem imagens imagenes imágenes bild bilder gambar"
+)
+# What cameras, players and screenshot tools put around a serial number or a time.
+SERIAL_WORDS = (
+    HEAP_WORDS
+    | SPLIT_WORDS
+    | _word_set(
+        "burst capture cimg dji dsc dscf dscn ezgif flir gopr id im imag f item mg mpv mvimg no p "
+        "pict pxl screen screenshot shot snap snapshot still thumb thumbnail vlcsnap whatsapp"
+    )
+)
+# What was done to make a copy.
+CHANGE_WORDS = _word_set(
+    "aug augment augmented blur blurred bright brightness contrast copy crop cropped edge flip "
+    "flipped fliplr flipud gaussian hflip hue laplacian mirror mirrored noise noisy occlude patch "
+    "poisson redness rot rotate rotate-red rotated salt-pepper shear slice tile translate vflip "
+    "副本 복사본 copia cópia copie kopie"
+)
+# What a picture shows says nothing of when it was taken.
+SUBJECT_WORDS = _word_set(
+    "bird birds broiler broilers chick chicken chickens chicks dead duck ducks egg eggs healthy "
+    "hen hens layer layers laying normal abnormal poultry rooster sick unhealthy "
+    "cocci coccidiosis ncd newcastle salmo salmonella "
+    "鸡 닭 ayam frango galinha gallina pollo huhn"
+)
+SITE_WORDS = _word_set(
+    "barn cage cam camera ch channel coop day farm flock house pen room session shed"
+)
+_VIDEO_WORDS = _word_set(
+    "avi clip mkv mov movie mp rec recording seq sequence vid video youtube 视频 영상 vídeo"
+)
+_WORD = re.compile(r"[^\W\d_]+")
+_YEAR = re.compile(r"(?<!\d)20[0-3]\d(?![-_.]?\d)")  # As in COCO_val2014_000042.
+
+
+def words(text: str) -> list[str]:
+    """The runs of letters in a name, in lower case."""
+    return _WORD.findall(text.lower())
+
+
+def has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
+
+
+def has_number(text: str) -> bool:
+    """Whether a name holds a number other than a year."""
+    return has_digit(_YEAR.sub("", text))
+
+
+@lru_cache(64)  # Neighbouring names ask the same.
+def is_stock(text: str) -> bool:
+    """Whether any camera or tool could have put this before a serial number, as `IMG`."""
+    return not has_number(text) and SERIAL_WORDS.issuperset(words(text))
+
+
+def names_a_video(text: str) -> bool:
+    """Whether a name says outright that it is a video's, as `clip3` does."""
+    return not _VIDEO_WORDS.isdisjoint(words(text))
+
+
+def names_a_source(text: str) -> bool:
+    """Whether a name is that of one video, camera or place, as `clip3` and `pen2` are."""
+    return has_digit(text) and (names_a_video(text) or not SITE_WORDS.isdisjoint(words(text)))
