@@ -14,6 +14,7 @@ from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.media.tables import guarded, read_table, unguarded
+from poultrydata.media.text import plain_name
 from poultrydata.tracking.clock import frame_name
 
 CORNERS = ["left", "top", "right", "bottom"]
@@ -67,9 +68,11 @@ def blocks(path: Path, rows: int) -> Iterator[pd.DataFrame]:
             is_shifted = not isinstance(block.index, pd.RangeIndex)
             if is_shifted or list(block.columns) != _COLUMNS or _gaps(block).any(axis=None):
                 raise ValueError
+            if (block["class"].eq("") & block["left"].notna()).any():  # As in a row of totals.
+                raise ValueError
             for name in ("video", "class"):
                 codes, names = pd.factorize(block[name].fillna(""))
-                plain = pd.Index([unguarded(text.strip()) for text in names])
+                plain = pd.Index([plain_name(unguarded(text.strip())) for text in names])
                 block[name] = pd.Categorical.from_codes(codes, plain)
             yield block
 
@@ -79,8 +82,10 @@ def read_edited(path: Path) -> pd.DataFrame:
     text = read_table(path, expect=_COLUMNS)
     for name in (name for name in _COLUMNS if name not in text):
         raise InputError(f"there is no column {name!r}.", file=path, fix="Run `track` again.")
+    is_total = text["video"].str.fullmatch(r"(grand )?(totals?|sum):?", case=False)
+    text = text[~(is_total & text["class"].eq(""))]
     numbers = _with_points(text[_NUMBERS]).apply(pd.to_numeric, errors="coerce").astype(np.float64)
-    table = pd.concat([text[["video", "class"]], numbers], axis=1)
+    table = pd.concat([text[["video", "class"]].map(plain_name), numbers], axis=1)
     is_wrong = _gaps(table) | (numbers.isna() & (text[_NUMBERS] != ""))
     for row, column in np.argwhere(is_wrong[_NUMBERS].to_numpy())[:1]:
         name, line = _NUMBERS[column], int(text.index[row])

@@ -19,6 +19,7 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.overlap import Rows
 from poultrydata.core.progress import progress
 from poultrydata.formats import mot
+from poultrydata.formats.repair import FARTHEST
 from poultrydata.tracking import clock
 from poultrydata.tracking.files import csv_table
 
@@ -128,6 +129,7 @@ def _images(sequence: mot.Recording, frames: Rows) -> pd.DataFrame:
 def _mot_blocks(path: Path) -> Iterator[pd.DataFrame]:
     names = ["frame", "track", "left", "top", "width", "height", "score", "class"]
     whole = ["frame", "track", "class"]
+    limits = [2**53 if name in whole else FARTHEST / 2 for name in names]
     with pd.read_csv(
         path, header=None, dtype=np.float64, na_filter=False, chunksize=BLOCK_ROWS
     ) as reader:
@@ -135,7 +137,9 @@ def _mot_blocks(path: Path) -> Iterator[pd.DataFrame]:
             given = min(block.shape[1], 7 if block.shape[1] >= 10 else 8)  # Ten end in x, y, z.
             rows = block.iloc[:, :given].reindex(columns=range(8), fill_value=-1.0)
             rows.columns = pd.Index(names)
-            is_sound = (rows.abs() < 2**53).all(axis=None) and not (rows[whole] % 1).any(axis=None)
+            is_sound = (rows.abs() <= limits).all(axis=None) and not (rows[whole] % 1).any(
+                axis=None
+            )
             if given < 6 or not is_sound:
                 raise ValueError
             yield rows.astype(dict.fromkeys(whole, np.int64)).assign(video=0)
