@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 
 from poultrydata.core.errors import InputError
 from poultrydata.formats.sheet import Format, LabelFile, Sheet, is_on, side
 from poultrydata.formats.syntax import number
-from poultrydata.media.tables import read_table
+from poultrydata.media.tables import parse_table
 
 # Each column's names, in lower case and without separators. A bare x and y may be a corner or
 # the centre, so those are not among them.
@@ -32,7 +30,10 @@ _NAMES = {
 }
 _HEADERS = ("xmin", "x_min", "x1", "left", "bbox_x")
 _WITHOUT_HEADER = ("image", "left", "top", "right", "bottom", "class")
-_BARE_ROW = re.compile(rb'\s*[^\n,]+\.[a-zA-Z]{3,4}"?(?:(?:,-?[\d.]+){4},[^,\n]+|,{5})\r?(?:\n|\Z)')
+_BARE_ROW = re.compile(
+    rb"""\s*[^\r\n,;\t|]+\.[a-zA-Z]{3,4}[" ]*(?=([,;\t|]))"""
+    rb"""(?:(?:\1[" ]*-?[\d.]+[" ]*){4}\1[^\r\n,;\t|]+\1?|\1{5})(?:[\r\n]|\Z)"""
+)
 
 
 def recognises(file: LabelFile) -> bool:
@@ -92,22 +93,18 @@ def _columns(header: list[str]) -> dict[str, str]:
 
 
 def _rows(file: LabelFile) -> list[tuple[int, dict[str, str]]]:
+    bare = _BARE_ROW.match(file.data)
+    header = bare[1].decode().join(_WITHOUT_HEADER) + "\n" if bare else ""
     try:
-        if _BARE_ROW.match(file.data):
-            reader = csv.reader(io.StringIO(file.data.decode(), newline=""), strict=True)
-            cells = ([cell.strip() for cell in row] + [""] * 5 for row in reader if any(row))
-            return [(reader.line_num, dict(zip(_WITHOUT_HEADER, c, strict=False))) for c in cells]
-        table = read_table(file.path, expect=_HEADERS)
-    except csv.Error as error:
-        raise file.error(f"this is not valid CSV: {error}.") from None
+        table = parse_table(header + file.data.decode(), file.name, _HEADERS)
     except InputError as error:
-        raise file.error(error.cause, error.line, error.fix) from None
+        raise file.error(error.cause, error.line and error.line - bool(bare), error.fix) from None
     if not (columns := _columns(table.columns.tolist())):
         fix = "Name them filename, class, xmin, ymin, xmax and ymax."
         raise file.error("its columns do not make a labelled box.", fix=fix)
     values = zip(*(table[name].tolist() for name in columns.values()), strict=True)
     rows = (dict(zip(columns, row, strict=True)) for row in values)
-    return list(zip(table.index.tolist(), rows, strict=True))
+    return list(zip((table.index - bool(bare)).tolist(), rows, strict=True))
 
 
 FORMAT = Format("csv", ".csv", recognises, read, per_image=False)

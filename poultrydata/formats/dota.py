@@ -8,7 +8,7 @@ from poultrydata.formats.rows import data_rows, is_number
 from poultrydata.formats.sheet import Format, LabelFile, Sheet, is_on
 
 _ROW = "A DOTA row is `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, in pixels."
-_CORNERS = rb"(?:(?:imagesource|gsd):.*\n)*\s*(?:-?\d[\d.e-]*+[ \t]+){8}"
+_CORNERS = rb"(?:(?:imagesource|gsd):[^\r\n]*+\s*+)*+\s*+(?:-?\d[\d.e-]*+[ \t]+){8}"
 _NAMED = re.compile(_CORNERS + rb"[^\d\s.#+-]")
 _NUMBERED = re.compile(_CORNERS + rb"\d+[ \t]+[012]\s")
 
@@ -22,7 +22,7 @@ def recognises(file: LabelFile) -> bool:
 def read(file: LabelFile) -> list[Sheet]:
     sheet = Sheet()
     for line, cells in data_rows(file.data):
-        if len(cells) < 9 or not all(map(is_number, cells[:8])):
+        if not 9 <= len(cells) < 17 or not all(map(is_number, cells[:8])):
             raise file.error("this row is not four corners and a class.", line, _ROW)
         points, words = list(map(float, cells[:8])), cells[8:]
         flag = words.pop() if len(words) > 1 and words[-1].isdecimal() else ""

@@ -49,6 +49,7 @@ def recognises(file: LabelFile) -> bool:
 def read(file: LabelFile) -> list[Sheet]:
     items = parse_json(file, list[dict[str, Any]] | dict[str, Any])  # type: ignore[arg-type]
     tasks: dict[str, _Task] = {}
+    name, sheets = "", []
     try:
         for item in items if isinstance(items, list) else [items]:
             task = msgspec.convert(item if "data" in item else _expanded(item), _Task, strict=False)
@@ -56,12 +57,17 @@ def read(file: LabelFile) -> list[Sheet]:
             # JSON-MIN repeats a task for each of its annotators.
             if (first := tasks.setdefault(_image(task, file), task)) is not task:
                 first.annotations += task.annotations
-        return [_sheet(name, task, file) for name, task in tasks.items()]
+        for name, task in tasks.items():
+            sheets.append(_sheet(name, task, file))
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
-        raise file.error(f"a task is not as Label Studio writes it: {cause}.", fix=_AGAIN) from None
+        which = f"the task of {name}" if name else "a task"
+        raise file.error(
+            f"{which} is not as Label Studio writes it: {cause}.", fix=_AGAIN
+        ) from None
+    return sheets
 
 
 def _expanded(item: dict[str, Any]) -> dict[str, Any]:

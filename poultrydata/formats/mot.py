@@ -6,6 +6,7 @@ Its frames count from 1, and a dataset's from 0. Boxes may reach outside the pic
 from __future__ import annotations
 
 import io
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ from poultrydata.formats.classlists import read_class_list
 from poultrydata.formats.naming import split_suffix, unique_names
 from poultrydata.formats.rows import data_rows, is_number
 from poultrydata.formats.sheet import Format, LabelFile, Sheet, side, whole_id
-from poultrydata.media.text import read_text
+from poultrydata.media.text import plain_name, read_text
 
 MAX_FRAMES = 2_000_000
 UNNAMED_CLASS = "object"
@@ -53,17 +54,19 @@ def sequence_of(path: Path) -> Recording:
     folder = path.parent.parent if is_nested else path.parent
     info: dict[str, str] = {}
     if (folder / "seqinfo.ini").is_file():
-        pairs = re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", read_text(folder / "seqinfo.ini"), re.M)
-        info = {key.lower(): value for key, value in pairs}
-    is_own = info or is_nested or path.stem.lower() in {"gt", "det"} or (folder / "gt").is_dir()
+        pairs = (line.partition("=") for line in read_text(folder / "seqinfo.ini").splitlines())
+        info = {key.strip().lower(): plain_name(value).strip('"') for key, _, value in pairs}
+    is_own = (
+        bool(info) or is_nested or path.stem.lower() in {"gt", "det"} or (folder / "gt").is_dir()
+    )
     rate = float(text) if is_number(text := info.get("framerate", "").replace(",", ".")) else 0.0
     return Recording(
         info.get("name") or (folder.name if is_own else path.stem),
         side(info.get("imwidth")),
         side(info.get("imheight")),
-        rate if rate > 0 else 0.0,
+        rate if 0 < rate < math.inf else 0.0,
         whole_id(info.get("seqlength")) or 0,
-        info.get("imext", ".jpg"),
+        split_suffix(info.get("imext", ""))[1] or ".jpg",
         folder if is_own else None,
     )
 

@@ -50,6 +50,8 @@ def pair(sheets: Sequence[Sheet], images: dict[str, str]) -> list[InputError]:
     Returns:
         An error for each sheet that fits several images equally well. These get no image.
     """
+    for sheet in sheets:
+        sheet.name = sheet.name.replace("\\", "/")
     claims = list(map(_claim, sheets))
     errors = _Pairing(claims, images).run() if images else []
     refused = {error.file for error in errors}
@@ -60,8 +62,6 @@ def pair(sheets: Sequence[Sheet], images: dict[str, str]) -> list[InputError]:
 
 
 def _claim(sheet: Sheet) -> _Claim:
-    if "\\" in sheet.name:
-        sheet.name = sheet.name.replace("\\", "/")
     if sheet.per_image:
         folder, _, base = sheet.label.rpartition("/")
         return _Claim(sheet, place(folder), stem_key(base.rpartition(".")[0]))
@@ -239,9 +239,13 @@ def _is_whole_and_part(sheets: list[Sheet]) -> bool:
 
 def _own_name(sheet: Sheet) -> str:
     if not sheet.per_image:
+        if "/" not in sheet.name and sheet.name.strip("."):
+            return sheet.name
         return "/".join(part for part in sheet.name.split("/") if part.strip(".")) or "_"
-    stem, suffix = split_suffix(sheet.label.rpartition("/")[2].rpartition(".")[0])
-    return stem + (suffix or split_suffix(sheet.name)[1] or ".jpg")
+    stem = sheet.label.rpartition("/")[2].rpartition(".")[0]
+    if "." in stem and split_suffix(stem)[1]:
+        return stem
+    return stem + (split_suffix(sheet.name)[1] or ".jpg")
 
 
 def _missing_name(sheet: Sheet, beside: dict[str, str]) -> str:

@@ -20,7 +20,7 @@ _COMPANION = re.compile(
     r"(?:^|/)(?:(?:readme|licen[cs]e|requirements|notes|croissant|metadata|label_?(?:config|map)|captions_)[^/]*"
     r"|frames\.json|trainval\.txt|[^/]*lock\.json|imagesets/.*)$"
 )
-_MENTIONS_IMAGES = re.compile(rb"\.(?:jpe?g|png|bmp)\b", re.I)
+_MAY_HOLD_BOXES = re.compile(rb"\.(?:jpe?g|png|bmp)\b|x_?min|bbox", re.I)
 
 
 @dataclass
@@ -108,7 +108,7 @@ def _account_for(names: list[str], found: Found, source: Source, only: Format | 
                 if is_asked_for:
                     fix = "It needs the columns filename, class, xmin, ymin, xmax and ymax."
                     raise file.error("this is not a table of boxes.", fix=fix)
-                if not nothing_else or not _MENTIONS_IMAGES.search(file.data, 0, 4096):
+                if not nothing_else or not _MAY_HOLD_BOXES.search(file.data, 0, 4096):
                     continue
             elif suffix == ".txt":
                 is_label = has_image and (row is not None or nothing_else)

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -245,8 +245,8 @@ class _Table:
 
 def _seconds(cell: str) -> float | None:
     try:
-        if re.match(r"\d{4}-\d\d-\d\d", cell):
-            moment = datetime.fromisoformat(cell)
+        if re.match(r"\d{4}([-/.])\d\d?\1\d", cell):  # With the year first, the order is certain.
+            moment = pd.Timestamp(cell).to_pydatetime(warn=False)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         parts = reversed(cell.removesuffix("s").split(":"))
         seconds = sum(read_number(part) * 60**power for power, part in enumerate(parts))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import lzma
 import shutil
 import tempfile
@@ -20,7 +21,24 @@ MAX_EXPANSION = 200  # Times the archive's own size. XML labels shrink about twe
 ALWAYS_ALLOWED_BYTES = 64 * 2**20
 
 _UTF8_FLAG = 0x800
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OSError,
+)
+# Bad data, a bad offset, or a name that clashes or is too long; unlike, say, a full disk.
+_FAULTS_OF_THE_ZIP = {
+    None,
+    errno.EINVAL,
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.ENAMETOOLONG,
+}
 
 
 def unpacked(path: Path) -> Path:
@@ -36,9 +54,13 @@ def unpacked(path: Path) -> Path:
                 _check_size(members, path, shutil.disk_usage(folder.parent).free)
                 _unpack(archive, named, folder)
             return folder
+    except InputError:
+        raise
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno not in _FAULTS_OF_THE_ZIP:
+            raise
         raise InputError(
-            f"this zip cannot be unpacked: {error}.",
+            f"this zip cannot be unpacked: {getattr(error, 'strerror', None) or error}.",
             file=path,
             fix="Download it again, or unpack it yourself and give the folder.",
         ) from None

@@ -42,11 +42,17 @@ def _number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
     return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
 
 
+def _text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
+    # JSON escapes an emoji as two halves. These are joined, and a lone half is an error.
+    return str(loader.construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
+
+
 def _boolean(_: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
     # A class may well be called "no" or "on".
     return {"true": True, "false": False}.get(node.value.lower(), node.value)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:str", _text)
 _Loader.add_constructor("tag:yaml.org,2002:int", _number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _number)
 _Loader.add_constructor("tag:yaml.org,2002:bool", _boolean)
@@ -183,7 +189,7 @@ def _choices(info: Any, steps: list[str]) -> list[str]:
 def _line_of(node: yaml.Node, steps: list[str]) -> int:
     line = node.start_mark.line
     for step in steps:
-        if isinstance(node, yaml.SequenceNode) and step.isdigit():
+        if isinstance(node, yaml.SequenceNode) and step.isdecimal() and int(step) < len(node.value):
             node = node.value[int(step)]
             line = node.start_mark.line
         elif isinstance(node, yaml.MappingNode):

@@ -32,6 +32,7 @@ _LOSING_LEAST: dict[str, dict[str, int]] = {
     "WEBP": {"lossless": True},
 }
 _ORIENTATION_TAG = 0x0112
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # As `cv2.flip` names them, after any transposing.
 _LAST_BYTES = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
@@ -71,9 +72,13 @@ def read_image(path: str | os.PathLike[str]) -> Pixels:
     # OpenCV's own file access fails on non-ASCII names on Windows.
     data = np.fromfile(path, dtype=np.uint8)
     # Opening it refuses a picture past the limit, before any memory is taken.
-    with open_image(path), suppress(cv2.error):
-        if (pixels := cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)) is not None:
-            return pixels
+    with open_image(path) as picture, suppress(cv2.error):
+        # OpenCV reads a damaged tag otherwise than `read_header`. It always turns a TIFF itself.
+        orientation = 1 if picture.format == "TIFF" else _orientation(picture)
+        pixels = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+        if pixels is not None:
+            pixels = cv2.transpose(pixels) if orientation >= 5 else pixels
+            return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
     raise _damaged(path)
 
 

@@ -44,7 +44,12 @@ def read_table(path: str | os.PathLike[str], *, expect: Collection[str] = ()) ->
         raise InputError("there is no such file.", file=path, fix="Check the path.")
     if Path(path).stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"a table may hold at most {MAX_TABLE_BYTES:,} bytes.", file=path)
-    text = read_text(path).rstrip("\x1a")
+    return parse_table(read_text(path), path, expect)
+
+
+def parse_table(text: str, path: str | os.PathLike[str], expect: Collection[str]) -> pd.DataFrame:
+    """`read_table`, of the text that `path` holds."""
+    text = text.rstrip("\x1a")
     try:
         separator, header_row = _layout(text, expect, path)
         reader = _reader(text + "\n\n", separator)

@@ -239,6 +239,14 @@ def test_unsafe_zips_are_refused(tmp_path, name, content, cause):
         load(tmp_path / "x.zip")
 
 
+def test_a_zip_with_a_file_and_a_folder_of_one_name(tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
+        archive.writestr("a", "x")
+        archive.writestr("a/b.xml", voc(BOX))
+    with pytest.raises(InputError, match=r"x\.zip: this zip cannot be unpacked"):
+        load(tmp_path / "x.zip")
+
+
 def test_a_yaml_alias_bomb_is_refused(tmp_path):
     levels = [f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 9)}]" for n in range(1, 12)]
     text = "\n".join(["l0: &l0 hen", *levels, "names: *l11"])
@@ -285,6 +293,12 @@ def test_a_faulty_samples_table(tmp_path, table, line, cause):
     with pytest.raises(InputError, match=cause) as refusal:
         load(write(tmp_path, SAMPLES | {"samples.csv": table}))
     assert refusal.value.line == line
+
+
+@pytest.mark.parametrize("time", ["1970-01-02T03:00:00", "1970/1/2 3:00", "1970-01-02 04:00+01:00"])
+def test_a_date_with_its_year_first(tmp_path, time):
+    dataset = load(write(tmp_path, SAMPLES | {"samples.csv": f"file,time\na.jpg,{time}\n"}))
+    assert dataset.images["time"][0] == 27 * 3600
 
 
 def test_the_samples_table_can_declare_a_background(tmp_path):

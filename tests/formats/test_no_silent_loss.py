@@ -25,6 +25,7 @@ def task(*regions):
         {"l.json": task({"value": PERCENT, "original_width": 1, "original_height": 1})},
         {"l.json": [{"image": "a.jpg", "label": [PERCENT]}]},
         {"l.csv": "filename,class,xmin,ymin,width,height\na.jpg,hen,10,20,40,40\n"},
+        {"l.csv": '"a.jpg"; 10; 20; 50; 60;"hen"\r\n'},
         {"a.xml": voc(BOX, BOX).replace("</name>", "</name><deleted>1</deleted>", 1)},
     ],
 )
@@ -40,13 +41,18 @@ def test_rarer_dialects(tmp_path, files):
         ("l.json", {k.replace("annotations", "boxes"): v for k, v in coco({}).items()}, "key"),
         ("l.json", [{"image": "a.jpg", "annotations": [], "boxes": [CENTRED]}], "key"),
         ("l.csv", f'{HEADER}\na.jpg,hen,1,2,3,"4\na.jpg,hen,1,2,3,4\n', "line 2: a quote"),
-        ("l.csv", 'a.jpg,1,2,3,4,"hen\na.jpg,1,2,3,4,hen\n', "not valid CSV"),
+        ("l.csv", 'a.jpg,1,2,3,4,"hen\na.jpg,1,2,3,4,hen\n', "line 1: a quote"),
         ("l.csv", "file,class,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,hen,1,2,9,3,8,9,0,8\n", "not a table"),
     ],
 )
 def test_what_cannot_be_read_whole_is_refused(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):
         load(write(tmp_path, {name: content, "a.jpg": JPEG}) / name)
+
+
+def test_a_table_of_boxes_that_is_not_understood_is_reported(tmp_path):
+    write(tmp_path, {"l.csv": "id,xmin,ymin,xmax,ymax\na,1,2,3,4\n", "a.jpg": JPEG})
+    assert codes(load(tmp_path)) == ["not-read"]
 
 
 def test_a_mask_without_a_size_is_dropped_with_a_record(tmp_path):

@@ -51,6 +51,8 @@ def test_parameters_fill_any_value(read, encoding):
         ('version: 1\npath: "C:\\Users"', "single quotes"),
         ("", "no `key: value`"),
         ("[" * 5000, "nested too deeply"),
+        ("version: !!int ''", "not valid YAML"),
+        ('version: 1\npath: "\\ud800"', "not valid YAML"),
         ("a: &a [*a]", "aliases expand"),
     ],
     ids=lambda value: value[:20],

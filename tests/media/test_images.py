@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from poultrydata import InputError
 from poultrydata.media import images
@@ -15,6 +15,17 @@ def test_header_pixels_and_copy_agree_on_which_way_is_up(tmp_path, kind, orienta
     images.copy_image(source, copy)
     assert images.image_size(source) == images.read_image(source).shape[1::-1] == size
     assert images.read_header(copy) == (*size, 1, False)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, kind, orientation):
+    exif, pixels = Image.Exif(), np.zeros((16, 32, 3), np.uint8)
+    exif[0x0112], pixels[:8, :8] = orientation, 255
+    Image.fromarray(pixels).save(tmp_path / "a.img", kind, exif=exif)
+    with Image.open(tmp_path / "a.img") as stored:
+        upright = np.asarray(ImageOps.exif_transpose(stored))
+    np.testing.assert_array_equal(images.read_image(tmp_path / "a.img") > 127, upright > 127)
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "P", "L", "I;16"])
