@@ -12,7 +12,7 @@ from poultrydata import Boxes, Dataset, InputError, augment
 from poultrydata.core.overlap import overlapping_pairs
 from poultrydata.formats.predictions import write_predictions
 from poultrydata.thermal import calibrate, measure, read_thermal, write_thermal
-from poultrydata.thermal.measuring.statistics import box_statistics
+from poultrydata.thermal.measuring.statistics import box_statistics, p99_exceeds
 
 FRAME = np.random.default_rng(0).uniform(20, 40, (24, 32)).astype(np.float32)
 
@@ -24,6 +24,8 @@ def test_statistics_equal_numpy_and_shrug_off_a_hot_pixel(left, top, width, heig
     high = np.percentile(patch, (95, 99), method="lower")
     expected = patch.min(), patch.mean(), patch.max(), *high, patch.size
     assert box_statistics(FRAME, box)[0] == pytest.approx(expected)
+    limits = high[1] - np.array([0, 1e-4, np.nan])
+    assert p99_exceeds(FRAME, box.repeat(3, axis=0), limits)[0].tolist() == [False, True, True]
     faulty = np.full_like(FRAME, 38)
     faulty[top, left] = 150
     assert box_statistics(faulty, box)[0, 3:5].tolist() == [38, 38]

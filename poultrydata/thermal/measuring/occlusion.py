@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 from poultrydata.core.boxes import Boxes
 from poultrydata.core.overlap import Floats, Rows, overlapping_pairs
 from poultrydata.media.images import Pixels
-from poultrydata.thermal.measuring.statistics import PIXELS, UPPER, Holes, box_statistics
+from poultrydata.thermal.measuring.statistics import (
+    PIXELS,
+    UPPER,
+    Holes,
+    box_statistics,
+    p99_exceeds,
+)
 
 SHARED_WARMTH = 0.5  # °C by which pixels in two boxes may raise a reading.
 COLDER = 2.0  # °C below the other birds, from which a head that may be hidden is taken to be.
@@ -59,18 +65,17 @@ def own_statistics(celsius: Pixels, xyxy: Floats, rivals: Rows) -> tuple[Floats,
     """`box_statistics` of the pixels that lie in no rival's box. See `Rivals.among`."""
     first, second = rivals
     own = box_statistics(celsius, xyxy, Holes(first, xyxy[second]))
-    peak, whole = own[:, UPPER], own.copy()
-    touched = np.unique(first)
-    whole[touched] = box_statistics(celsius, xyxy[touched], percents=(99, 99))
-    overlapped = (whole[:, PIXELS] > 0) & ~(whole[:, UPPER] - peak <= SHARED_WARMTH)
+    peak = own[:, UPPER]
+    overlapped, pixels = p99_exceeds(celsius, xyxy, peak + SHARED_WARMTH)
 
     seen = np.sort(peak[~overlapped & (own[:, PIXELS] > 0)])
     usual = seen[len(seen) // 2] if len(seen) else np.nan
     hidden = ~overlapped & (peak < usual - COLDER)
     if hidden.any():
         is_cut = ((xyxy[:, :2] < 0) | (xyxy[:, 2:] > celsius.shape[::-1])).any(axis=1)
-        in_the_open = np.flatnonzero(hidden & ~is_cut & (own[:, PIXELS] == whole[:, PIXELS]))
-        hidden[in_the_open] = len(seen) >= _FLOCK and _blend_in(celsius, xyxy[in_the_open], usual)
+        in_the_open = np.flatnonzero(hidden & ~is_cut & (own[:, PIXELS] == pixels))
+        may_be_covered = len(in_the_open) > 0 and len(seen) >= _FLOCK
+        hidden[in_the_open] = may_be_covered and _blend_in(celsius, xyxy[in_the_open], usual)
     return own, Doubts(overlapped, hidden)
 
 

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poultrydata.core.kernels import frozen, kernel
 from poultrydata.core.overlap import Floats, Rows
@@ -40,6 +41,33 @@ def box_statistics(
     return rows
 
 
+def p99_exceeds(celsius: Pixels, xyxy: Floats, limits: Floats) -> tuple[NDArray[np.bool_], Rows]:
+    """Whether each box's 99th percentile is above its limit, or that is NaN; and its pixels.
+
+    Counting takes a fraction of the time of finding the percentile.
+    """
+    counts = np.zeros((2, len(xyxy)), np.int64)
+    _count(
+        frozen(celsius, np.float32), frozen(xyxy, np.float64), frozen(limits, np.float32), counts
+    )
+    pixels, within = counts
+    return within <= 99 * (pixels - 1) // 100, pixels
+
+
+@kernel
+def _count(celsius: Pixels, xyxy: Floats, limits: Pixels, counts: Rows) -> None:
+    for box, limit in enumerate(limits):
+        left, right = _span(xyxy[box, 0], xyxy[box, 2], celsius.shape[1])
+        top, bottom = _span(xyxy[box, 1], xyxy[box, 3], celsius.shape[0])
+        pixels = within = 0
+        for y in range(top, bottom):
+            for x in range(left, right):
+                value = celsius[np.uint64(y), np.uint64(x)]
+                pixels += value == value
+                within += value <= limit
+        counts[0, box], counts[1, box] = pixels, within
+
+
 @kernel
 def _fill(
     celsius: Pixels,
@@ -58,8 +86,8 @@ def _fill(
         area = (bottom - top) * (right - left)
         patch = spare[:area].reshape(bottom - top, right - left)
         for y in range(top, bottom):
-            for x, value in enumerate(celsius[y, left:right]):
-                patch[y - top, x] = value
+            for x in range(np.uint64(right - left)):  # Unsigned, so that it is a plain copy.
+                patch[y - top, x] = celsius[y, np.uint64(left) + x]
         while hole < len(holed) and holed[hole] == box:
             x0, x1 = _span(holes[hole, 0], holes[hole, 2], width)
             y0, y1 = _span(holes[hole, 1], holes[hole, 3], height)
@@ -79,8 +107,12 @@ def _fill(
         if count:
             rows[box, 0], rows[box, 1], rows[box, 2] = lowest, total / count, highest
             lower, upper = percents[0] * (count - 1) // 100, percents[1] * (count - 1) // 100
-            rows[box, 3] = _ranked(values, count, lower)
-            rows[box, UPPER] = rows[box, 3] if upper == lower else _ranked(spare, count, upper)
+            rows[box, 3] = least = _ranked(values, count, lower)
+            warm = 0  # The second percentile is among the few from the first on.
+            for value in spare[:count]:
+                values[warm] = value
+                warm += value >= least
+            rows[box, UPPER] = _ranked(values, warm, upper - (count - warm))
 
 
 @kernel
