@@ -9,6 +9,7 @@ from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.summary import counted
 from poultrydata.formats.classlists import ClassList, ClassLists
 from poultrydata.formats.code_pages import class_name
+from poultrydata.formats.naming import folded
 from poultrydata.formats.recognition import Found
 from poultrydata.formats.sheet import Sheet
 from poultrydata.formats.table import FORMATS
@@ -54,6 +55,17 @@ def lack_of_names(sheets: Sequence[Sheet], unnamed: set[str]) -> list[Problem]:
     first = next((sheet for sheet in sheets if sheet.label in unnamed), None) if unnamed else None
     message = "no class list was found, so the ids stand as names. Give one with --classes."
     return [Problem(first.label, None, "no-class-names", message)] if first else []
+
+
+def similar_classes(classes: Sequence[str]) -> list[Problem]:
+    """The classes that differ from an earlier one only in case."""
+    firsts: dict[str, str] = {}
+    message = "{0!r} and {1!r} are two classes. To join them: --rename {0}={1}"
+    return [
+        Problem("", None, "similar-classes", message.format(name, first))
+        for name in classes
+        if (first := firsts.setdefault(folded(name), name)) != name
+    ]
 
 
 def spell_alike(sheets: Sequence[Sheet]) -> None:

@@ -36,7 +36,6 @@ _LIST_KEY = rb'"annotations"\s*:'
 _BOXES_AT_ONCE = 50_000
 _WORTH_SCANNING = 16_000_000  # Bytes. Below this, the parser is done before numba is imported.
 _PLAIN_KEYS = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "ignore"}
-_TOO_MANY_SPECKS = 50  # This many boxes do not all lie within the first pixel.
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -221,8 +220,6 @@ def read(file: LabelFile) -> list[Sheet]:
         sheets[rows[mark]].converted(kind)
     names = np.array([str(category.name).strip() for category in document.categories], object)
     is_predicted = 0 < found.scored == len(rows)
-    # Some converters from YOLO forget to multiply by the image's size.
-    are_fractions = len(rows) >= _TOO_MANY_SPECKS and bool(found.corners.max() < 1.01)
 
     order = np.argsort(rows, kind="stable")
     corners, classes = found.corners[order], names[categories[order]].tolist()
@@ -231,7 +228,6 @@ def read(file: LabelFile) -> list[Sheet]:
     for sheet, (start, stop) in zip(sheets, pairwise(offsets), strict=True):
         sheet.classes, sheet.corners = classes[start:stop], corners[start:stop]
         sheet.marks, sheet.predicted = order[start:stop], is_predicted
-        sheet.fractions = are_fractions
         sheet.extra = {name: column[start:stop] for name, column in extra.items()} or None
     return sheets
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import Problem
 from poultrydata.core.summary import Summarised, Table, counted
+from poultrydata.formats.classes import similar_classes
 from poultrydata.formats.ledger import problem_tables
 from poultrydata.formats.loading import NO_LABELS, LoadOptions, Reading, read_source
 from poultrydata.formats.source import StrPath
@@ -163,9 +164,15 @@ class Inspection(Summarised):
 
 def inspect(src: Dataset | StrPath, **options: Unpack[LoadOptions]) -> Inspection:
     """Describe a dataset, or what a path holds. The keyword arguments are those of `load`."""
-    if not isinstance(src, Dataset):
-        return Inspection(read_source(src, keep_fractions=True, **options))
-    return Inspection(Reading(src, "dataset", (), Counter(), Counter(), np.zeros(len(src), bool)))
+    if isinstance(src, Dataset):
+        return Inspection(
+            Reading(src, "dataset", (), Counter(), Counter(), np.zeros(len(src), bool))
+        )
+    reading = read_source(src, keep_fractions=True, **options)
+    if similar := similar_classes(reading.dataset.classes):
+        problems = (*reading.dataset.problems, *similar)
+        reading = replace(reading, dataset=reading.dataset.replace(problems=problems))
+    return Inspection(reading)
 
 
 def _short(value: float) -> float:

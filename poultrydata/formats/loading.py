@@ -26,7 +26,7 @@ from poultrydata.formats.pictures import Pictures, Size, unpack_embedded
 from poultrydata.formats.repair import dropped
 from poultrydata.formats.samples import Samples, tables_of
 from poultrydata.formats.sheet import Sheet
-from poultrydata.formats.source import Source, StrPath, find_source
+from poultrydata.formats.source import FOR_VIDEOS, Source, StrPath, find_source
 from poultrydata.formats.splits import follow_config, stated_splits
 from poultrydata.formats.table import FORMATS, format_named
 
@@ -259,10 +259,11 @@ def _refuse_nothing(
             if others
             else ""
         )
+        known = f"The formats are {', '.join(FORMATS)}. {FOR_VIDEOS}"
         raise InputError(
             f"this holds no {f'{wanted} labels' if wanted else 'images or labels'}.{seen}",
             file=source.given,
-            fix="Leave out --format." if wanted else f"The formats are {', '.join(FORMATS)}.",
+            fix="Leave out --format." if wanted else known,
         )
 
 

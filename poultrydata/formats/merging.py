@@ -14,6 +14,7 @@ import numpy as np
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.core.summary import counted
+from poultrydata.formats.classes import similar_classes
 from poultrydata.formats.ledger import Ledger
 from poultrydata.formats.loading import LoadOptions, Reading, as_dataset, read_source
 from poultrydata.formats.naming import folded, splits_of_folders
@@ -173,11 +174,5 @@ def _with_classes(dataset: Dataset, rename: Mapping[str, str], drop: list[str]) 
             problems.append(Problem(files[row], None, "unwanted-class", message))
         boxes = boxes.replace(class_id=class_id)[class_id >= 0]
         dataset = dataset.replace(classes=tuple(classes), boxes=boxes)
-    spellings: dict[str, str] = {}
-    for name in dataset.classes:
-        if (first := spellings.setdefault(folded(name), name)) != name:
-            message = (
-                f"{name!r} and {first!r} are two classes. To join them: --rename {name}={first}"
-            )
-            problems.append(Problem("", None, "similar-classes", message))
+    problems += similar_classes(dataset.classes)
     return dataset if len(problems) == len(dataset.problems) else dataset.replace(problems=problems)

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from poultrydata.core.errors import InputError, Problem
 from poultrydata.core.progress import progress
 from poultrydata.core.summary import counted
@@ -20,6 +22,8 @@ _COMPANION = re.compile(
     r"(?:^|/)(?:(?:readme|licen[cs]e|requirements|notes|croissant|metadata|label_?(?:config|map)|captions_)[^/]*"
     r"|frames\.json|trainval\.txt|[^/]*lock\.json|imagesets/.*)$"
 )
+_TOO_MANY_SPECKS = 50  # This many boxes do not all lie within the first pixel.
+_ROWS = re.compile(rb"\s*(?:[\d\0]|\Z)")  # Numbers, nothing, or the zeros that a crash leaves.
 _MAY_HOLD_BOXES = re.compile(rb"\.(?:jpe?g|png|bmp)\b|x_?min|bbox", re.I)
 
 
@@ -71,7 +75,13 @@ def read_sheets(source: Source, only: Format | None, has_key_points: bool = Fals
             has_image = stem_key(name[: -len(suffix)]) in found.image_stems
             if has_image or not _COMPANION.search(name.lower()):
                 found.unreadable.append(error)
-    _account_for(unknown, found, source, only)
+    if unknown:
+        strays = _Strays(found, source, only)
+        for name in unknown:
+            try:
+                strays.account_for(source.read(name))
+            except InputError as error:
+                found.unreadable.append(error)
     _excuse_foreign_twins(found)
     for name in source.unread:
         is_run = "runs/" in name and "." not in name.rpartition("/")[2]
@@ -79,61 +89,86 @@ def read_sheets(source: Source, only: Format | None, has_key_points: bool = Fals
             cause = "this holds training runs" if is_run else "this is of a kind that is not read"
             found.problems.append(Problem(name, None, "not-read", f"{cause}, and was left out."))
     yolo.settle([sheet for sheet in found.sheets if sheet.format == "yolo"])
+    _notice_fractions(found.sheets)
     return found
 
 
-def _account_for(names: list[str], found: Found, source: Source, only: Format | None) -> None:
-    """Tell empty and broken label files from files that are something else."""
-    if not names:
-        return
-    homes = {(sheet.label.rpartition("/")[0], sheet.format) for sheet in found.sheets}
-    rows = [row for row in FORMATS.values() if row.name in found.formats and row.per_image]
-    recognised = {row.suffix: row for row in rows}
-    nothing_else = not found.formats
-    for name in names:
-        folder, _, base = name.rpartition("/")
-        stem, suffix = base[: base.rfind(".")], base[base.rfind(".") :].lower()
-        file = source.read(name)
-        is_filled_list = is_class_list(name) and file.data.strip()
-        has_image = stem_key(stem) in found.image_stems and not is_filled_list
-        is_list = suffix == ".txt" and (is_class_list(name) or split_named(stem))
-        is_asked_for = source.given.name == name and source.given.is_file()
-        if not has_image and not is_asked_for and (is_list or _COMPANION.search(name.lower())):
-            found.other_text += [name] * (suffix == ".txt")
-            continue
-        row = only or recognised.get(suffix)
-        has_siblings = row is not None and (folder, row.name) in homes
-        try:
-            if suffix == ".csv":
-                if is_asked_for:
-                    fix = "It needs the columns filename, class, xmin, ymin, xmax and ymax."
-                    raise file.error("this is not a table of boxes.", fix=fix)
-                if not nothing_else or not _MAY_HOLD_BOXES.search(file.data, 0, 4096):
-                    continue
-            elif suffix == ".txt":
-                is_label = has_image and (row is not None or nothing_else)
-                if has_siblings or "labels" in folder.lower().split("/"):
-                    is_label |= re.match(rb"\s*(?:[\d\0]|\Z)", file.data) is not None
-                if is_label or is_asked_for:
-                    found.read(row or yolo.FORMAT, file)
-                    continue
-            elif is_asked_for and file.data.strip() == b"[]":  # A detector that found nothing.
-                found.formats.add("coco")
-                continue
-            else:
-                parse_xml(file) if suffix == ".xml" else parse_json(file, Any)
-                if is_asked_for and only:
-                    found.read(only, file)
-                    continue
-                if is_asked_for or (has_image and (has_siblings or nothing_else)):
-                    fix = f"The formats are {', '.join(FORMATS)}."
-                    raise file.error("this is not in a label format that is known here.", fix=fix)
-        except InputError as error:
-            found.unreadable.append(error)
-            continue
-        found.other_text += [name] * (suffix == ".txt")
+def _notice_fractions(sheets: list[Sheet]) -> None:
+    """Some converters from YOLO forget to multiply by the image's size."""
+    in_pixels = set()
+    suspects: dict[tuple[str, str], list[Sheet]] = {}
+    for sheet in sheets:
+        if not sheet.fractions and (key := (sheet.format, home(sheet))) not in in_pixels:
+            suspects.setdefault(key, []).append(sheet)
+            if np.any(np.frombuffer(sheet.corners) > 1.01):
+                in_pixels.add(key)
+    for key, alike in suspects.items():
+        if key not in in_pixels and sum(len(sheet.classes) for sheet in alike) >= _TOO_MANY_SPECKS:
+            for sheet in alike:
+                sheet.fractions = True
+
+
+class _Strays:
+    """Tells empty and broken label files from files that are something else."""
+
+    def __init__(self, found: Found, source: Source, only: Format | None) -> None:
+        self.found, self.source, self.only = found, source, only
+        self.nothing_else = not found.formats
+        self.homes = {(sheet.label.rpartition("/")[0], sheet.format) for sheet in found.sheets}
+        rows = [row for row in FORMATS.values() if row.name in found.formats and row.per_image]
+        self.by_suffix = {row.suffix: row for row in rows}
+
+    def account_for(self, file: LabelFile) -> None:
+        folder, _, base = file.name.rpartition("/")
+        stem, _, ending = base.rpartition(".")
+        suffix = f".{ending.lower()}"
+        is_asked_for = self.source.given.name == file.name and self.source.given.is_file()
+        is_filled_list = is_class_list(base) and bool(file.data.strip())
+        has_image = stem_key(stem) in self.found.image_stems and not is_filled_list
+        is_list = suffix == ".txt" and (is_class_list(base) or split_named(stem))
+        if not (has_image or is_asked_for) and (is_list or _COMPANION.search(file.name.lower())):
+            self.found.other_text += [file.name] * (suffix == ".txt")
+            return
+        row = self.only or self.by_suffix.get(suffix)
+        has_siblings = row is not None and (folder, row.name) in self.homes
+        if suffix == ".csv":
+            self._table(file, is_asked_for)
+        elif suffix != ".txt":
+            is_label = has_image and (has_siblings or self.nothing_else)
+            self._document(file, suffix, is_asked_for, is_label)
+        elif (
+            is_asked_for
+            or (has_image and (row or self.nothing_else))
+            or ((has_siblings or "labels" in folder.lower().split("/")) and _ROWS.match(file.data))
+        ):
+            self.found.read(row or yolo.FORMAT, file)
+        else:
+            self.found.other_text.append(file.name)
+            self._leave_out(file)
+
+    def _table(self, file: LabelFile, is_asked_for: bool) -> None:
+        if is_asked_for:
+            fix = "It needs the columns filename, class, xmin, ymin, xmax and ymax."
+            raise file.error("this is not a table of boxes.", fix=fix)
+        if self.nothing_else and _MAY_HOLD_BOXES.search(file.data, 0, 4096):
+            self._leave_out(file)
+
+    def _document(self, file: LabelFile, suffix: str, is_asked_for: bool, is_label: bool) -> None:
+        if is_asked_for and file.data.strip() == b"[]":  # A detector that found nothing.
+            self.found.formats.add("coco")
+            return
+        parse_xml(file) if suffix == ".xml" else parse_json(file, Any)
+        if is_asked_for and self.only:
+            self.found.read(self.only, file)
+        elif is_asked_for or is_label:
+            fix = f"The formats are {', '.join(FORMATS)}."
+            raise file.error("this is not in a label format that is known here.", fix=fix)
+        else:
+            self._leave_out(file)
+
+    def _leave_out(self, file: LabelFile) -> None:
         message = "this is in no known label format, and was not read."
-        found.problems.append(Problem(name, None, "not-read", message))
+        self.found.problems.append(Problem(file.name, None, "not-read", message))
 
 
 def _excuse_foreign_twins(found: Found) -> None:

@@ -5,7 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from poultrydata.media.tables import read_number
+
 _COMMENT = re.compile(r"(?:#|//).*")
+# A spreadsheet's number that holds a comma or a space, and would otherwise be cut in two.
+_FORMATTED = re.compile(
+    r'"(-?\d+,\d+(?:\.\d+)?)"|(?<![^;,\t])(-?\d{1,3}[\xa0\u202f]\d{3})(?![^;,.\t])'
+)
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|-?inf", re.I)
 
 
@@ -16,6 +22,8 @@ def split_rows(data: bytes) -> Iterator[tuple[int, list[str]]]:
     """
     text = data.decode(errors="replace").replace("−", "-").replace("\ufeff", "")
     for line, row in enumerate(re.split(r"\r*\n|\r", text.rstrip("\x1a")), start=1):
+        if '"' in row or not row.isascii():
+            row = _FORMATTED.sub(_plain, row)
         row = re.sub(r'[;|"]', " ", _COMMENT.sub("", row))
         cells = row.split()
         if "," in row:
@@ -25,6 +33,13 @@ def split_rows(data: bytes) -> Iterator[tuple[int, list[str]]]:
                 cells = [cell.strip() for cell in row.strip(", \t").split(",")]
         if any(cells):
             yield line, cells
+
+
+def _plain(number: re.Match[str]) -> str:
+    try:
+        return f"{read_number(number[1] or number[2]):.12g}"
+    except ValueError:  # 1,079 can be read in two ways, so it stays a cell that is no number.
+        return number[1].replace(",", "\N{FULLWIDTH COMMA}")
 
 
 def is_number(cell: str) -> bool:

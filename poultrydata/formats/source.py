@@ -27,6 +27,7 @@ StrPath = str | os.PathLike[str]
 MAX_LABEL_BYTES = 2**31
 MAX_DEPTH = 40
 SAMPLES = "samples.csv"
+FOR_VIDEOS = "For videos, first run `poultrydata frames`."
 LABEL_SUFFIXES = (".xml", ".json", ".txt", ".csv")
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -149,7 +150,8 @@ def find_source(src: StrPath, images: StrPath | None = None) -> Source:
         raise InputError(
             "this is not a kind of file that holds labels.",
             file=given,
-            fix="Give a folder, a zip, a data.yaml, or an .xml, .json, .txt or .csv label file.",
+            fix="Give a folder, a zip, a data.yaml, or an .xml, .json, .txt or .csv label file. "
+            + FOR_VIDEOS,
         )
     if images is not None:
         _use_images(source, _existing(images))

@@ -99,10 +99,10 @@ def _read(data: bytes | memoryview, start: int) -> Columns | None:
         width = _holes_in(value)
         if isinstance(value, str):
             places, distinct = pd.factorize(hashes[hole])
-            offsets = np.empty(len(distinct))
-            offsets[places] = values[hole]
+            starts = np.empty(len(distinct))
+            starts[places] = values[hole]
             # One text can be spelled with and without escapes.
-            same, spelled = pd.factorize(np.array([token_at(at) for at in offsets], object))
+            same, spelled = pd.factorize(np.array([token_at(at) for at in starts], object))
             texts[key] = same[places], spelled.tolist()
         elif type(value) in (int, float):
             numbers[key] = values[hole]

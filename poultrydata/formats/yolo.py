@@ -59,6 +59,8 @@ def read(file: LabelFile) -> list[Sheet]:
     )
     for line, cells in rows:
         class_id, *values = _numbers(cells, file, line)
+        if not file.has_key_points and _is_several_rows(cells):
+            raise file.error("this line holds several boxes.", line, "Give each its own line.")
         track_id = whole_id(values.pop()) if tracked and len(values) > 4 else None
         score = None
         if file.has_key_points or _is_pose(values):
@@ -87,6 +89,17 @@ def _numbers(cells: list[str], file: LabelFile, line: int) -> list[float]:
     if not (0 <= values[0] < MAX_CLASSES and values[0].is_integer()):
         raise file.error(f"{cells[0][:40]!r} is not a class id, which counts from 0.", line, _ROW)
     return values
+
+
+def _is_several_rows(cells: list[str]) -> bool:
+    """Whether line breaks were left out, which would make boxes pass for one polygon."""
+    ids = cells[5::5]
+    if not ids or len(cells) % 5 or not all(map(str.isdecimal, ids)):
+        return False
+    if len(cells) % 2 and set(ids) <= {"0", "1"}:  # A polygon has such corners on the edge.
+        return False
+    boxes = np.array(list(map(float, cells))).reshape(-1, 5)[:, 1:]
+    return bool(np.all((boxes > 0) & (boxes <= 1))) and _spill(boxes) < 0.01
 
 
 def _is_pose(values: list[float]) -> bool:

@@ -43,8 +43,12 @@ def _number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
 
 
 def _text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
-    # JSON escapes an emoji as two halves. These are joined, and a lone half is an error.
-    return str(loader.construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
+    # JSON escapes an emoji as two halves, which this joins.
+    halves = str(loader.construct_scalar(node)).encode("utf-16", "surrogatepass")
+    if broken := re.search("[\0\ud800-\udfff]", text := halves.decode("utf-16", "surrogatepass")):
+        problem = f"{broken[0]!r} is no letter"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    return text
 
 
 def _boolean(_: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
@@ -114,11 +118,12 @@ def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
             raise InputError(f"its aliases expand to over {MAX_YAML_VALUES:,} values.", file=path)
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
+        is_syntax = isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError)
         raise InputError(
             f"this is not valid YAML: {error.problem}.",
             file=path,
             line=error.problem_mark.line + 1 if error.problem_mark else None,
-            fix="Indent with spaces, and put Windows paths in single quotes.",
+            fix="Indent with spaces, and put Windows paths in single quotes." if is_syntax else "",
         ) from None
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         if isinstance(error, InputError):

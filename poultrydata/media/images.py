@@ -5,6 +5,7 @@ OpenCV and Pillow are imported on first use, which spares jobs on labels alone t
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -147,7 +148,8 @@ def open_image(path: str | os.PathLike[str]) -> Iterator[Image]:
         except Image.DecompressionBombError:
             raise too_large from None
         except (OSError, ValueError, SyntaxError, EOFError) as error:
-            if getattr(error, "errno", None):  # A full disk is no fault of the picture.
+            # A wild offset is the picture's fault, and a full disk is not.
+            if getattr(error, "errno", None) not in {None, errno.EINVAL}:
                 raise
             raise _damaged(path) from None
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from poultrydata import InputError
-from poultrydata.formats import load, save
+from poultrydata.formats import inspect, load, save
 from tests.formats.files import BOX, JPEG, ROW, boxes, coco, codes, voc, write
 
 HEN = ("hen", *BOX)
@@ -41,6 +41,8 @@ def test_rarer_dialects(tmp_path, files):
         ("l.json", {k.replace("annotations", "boxes"): v for k, v in coco({}).items()}, "key"),
         ("l.json", [{"image": "a.jpg", "annotations": [], "boxes": [CENTRED]}], "key"),
         ("l.csv", f'{HEADER}\na.jpg,hen,1,2,3,"4\na.jpg,hen,1,2,3,4\n', "line 2: a quote"),
+        ("a.txt", ROW.replace("\n", " ") * 2, "several boxes"),
+        ("det.txt", '1,-1,"1,079",20,40,40,0.9\n', "079' is not a number"),
         ("l.csv", 'a.jpg,1,2,3,4,"hen\na.jpg,1,2,3,4,hen\n', "line 1: a quote"),
         ("l.csv", "file,class,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,hen,1,2,9,3,8,9,0,8\n", "not a table"),
     ],
@@ -53,6 +55,21 @@ def test_what_cannot_be_read_whole_is_refused(tmp_path, name, content, cause):
 def test_a_table_of_boxes_that_is_not_understood_is_reported(tmp_path):
     write(tmp_path, {"l.csv": "id,xmin,ymin,xmax,ymax\na,1,2,3,4\n", "a.jpg": JPEG})
     assert codes(load(tmp_path)) == ["not-read"]
+
+
+@pytest.mark.parametrize("row", ["1;-1;1\xa0079,5;20;40;40;0,9", '1,-1,"1079,5",20,40,40,"0,9"'])
+def test_a_number_from_a_spreadsheet_is_not_cut_in_two(tmp_path, row):
+    assert load(write(tmp_path, {"det.txt": row})).boxes.xyxy.tolist() == [[1079.5, 20, 1119.5, 60]]
+
+
+def test_many_boxes_within_the_first_pixel_are_fractions(tmp_path):
+    write(tmp_path, {"a.xml": voc(*[(0.05, 0.2, 0.25, 0.6)] * 50), "a.jpg": JPEG})
+    assert boxes(load(tmp_path)) == {"a.jpg": [HEN] * 50}
+
+
+def test_inspect_shows_classes_that_differ_only_in_case(tmp_path):
+    write(tmp_path, {"a.xml": voc(BOX), "b.xml": voc(BOX, name="Hen")})
+    assert codes(inspect(tmp_path)) == ["similar-classes"]
 
 
 def test_a_mask_without_a_size_is_dropped_with_a_record(tmp_path):
