@@ -67,9 +67,10 @@ class AuditReport(Summarised):
                 "Only the quick pass ran. It does not see cropped or warped copies, or frames of "
                 "one recording."
             )
-        missing = self.findings["row"][self.findings["code"] == "missing-image"].to_numpy()
-        if unseen := int(in_split[np.unique(missing[missing >= 0])].sum()):
-            doubts.append(f"No pixels were compared for {counted(unseen, 'missing image')}.")
+        for fault in ("missing", "damaged"):
+            rows = self.findings["row"][self.findings["code"] == f"{fault}-image"].to_numpy()
+            if unseen := int(in_split[np.unique(rows[rows >= 0])].sum()):
+                doubts.append(f"No pixels were compared for {counted(unseen, f'{fault} image')}.")
         if unknown := int((in_split & ~self.grouping.known & (images["group"] == "")).sum()):
             doubts.append(
                 f"Nothing tells the recording of {counted(unknown, 'image')}, and pixels can miss "
@@ -116,9 +117,19 @@ class AuditReport(Summarised):
                 "in other places. That is no leak, but scores will not tell how a model does on "
                 "another camera."
             )
-        if self.verdict == "clean" and "group column" in self.grouping.evidence:
-            notes.append("Some recordings are known only from the `group` column, taken as given.")
+        if self.verdict == "clean" and (given := self._count_only_grouped()):
+            notes.append(
+                f"For {counted(given, 'image')}, only the `group` column tells the recording. If "
+                "`split` made it from pixels, frames that lie far apart may still be in two splits."
+            )
         return notes
+
+    def _count_only_grouped(self) -> int:
+        group, is_told = self.grouping.group, np.zeros(len(self.dataset), bool)
+        for clue in self.grouping.provenance.clues:
+            if clue.kind == "recording" and clue.evidence != "group column":
+                is_told |= clue.keys != ""
+        return int((~np.isin(group, group[is_told]) & (self.dataset.images["group"] != "")).sum())
 
     def headline(self) -> str:
         verdict = f"Verdict: {self.verdict}{' (quick pass only)' if self.quick else ''}."

@@ -91,6 +91,7 @@ def split(
     """
     from poultrydata import formats, splitting
     from poultrydata.media.output import output_folder
+    from poultrydata.splitting.ratios import USUAL_RATIOS
 
     if folds and (ratios or keep or hold_out or gap or time_column):
         raise InputError(
@@ -109,7 +110,7 @@ def split(
             report = splitting.FoldsReport(datasets[0], stratify=columns)
             targets = dict(zip((staging / n for n in report.part_names), datasets, strict=True))
         else:
-            ratios, held = ratios or "7:2:1", _held_out(hold_out or [])
+            ratios, held = ratios or USUAL_RATIOS, _held_out(hold_out or [])
             shared |= {"keep": keep, "hold_out": held, "gap": gap, "time_column": time_column}
             dataset = splitting.split(source.dataset, ratios, **shared)
             report = splitting.SplitReport(dataset, None if held else ratios, columns)

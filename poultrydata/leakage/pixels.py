@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -23,13 +24,13 @@ from poultrydata.leakage.pictures import Gallery, Picture
 from poultrydata.leakage.search import Pair, Proposer, Search
 from poultrydata.leakage.store import Store
 from poultrydata.leakage.thumbnails import COPY_LIKENESS, Thumbnail, best_turn
-from poultrydata.media.hashing import hash_value
 
 # First, second, kind, score and the upper two rows of the transform.
 _Link = tuple[int, int, str, float, tuple[float, ...]]
 
 _UNMOVED = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _FEWEST_VOTES = 0.001
+_EMPTY_FILE = hashlib.sha256().hexdigest()
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def pixel_links(
     """Pairs of related images: enough to connect each set of them, and not every pair.
 
     Names, splits and the order of the images play no part. Boxes, where there are any, tell
-    whether the birds are in the same places. Images that cannot be read are left out.
+    whether the birds are in the same places. A damaged file matches only by its bytes.
 
     Args:
         quick: Find only identical files, and copies that were not cropped or warped.
@@ -97,13 +98,11 @@ def examine(dataset: Dataset, *, quick: bool = False, workers: int | None = None
         searched = []
         for rows in _by_content(pictures, birds, confirmed):
             links += [(rows[0], row, "identical", 1.0, _UNMOVED) for row in rows[1:]]
-            if rows[0] not in confirmed:
+            if pictures[rows[0]].thumbnail and rows[0] not in confirmed:
                 searched.append(rows[0])
         chosen = [pictures[row] for row in searched]
         their_birds = [birds[row] for row in searched]
-        job = hash_value(
-            [[p.digest for p in chosen], [b if b is None else b.tobytes() for b in their_birds]]
-        )
+        job = _job_name(chosen, their_birds)
         found = store.get(
             f"{'quick' if quick else 'full'} links {job}",
             lambda: msgspec.msgpack.encode(_search(gallery, chosen, their_birds, quick, workers)),
@@ -115,6 +114,14 @@ def examine(dataset: Dataset, *, quick: bool = False, workers: int | None = None
     table["kind"] = table["kind"].mask(table["guessed"], "recording")
     types = {"first": np.int64, "second": np.int64, "kind": str, "score": float}
     return PixelEvidence(table.astype(types), _states(pictures))
+
+
+def _job_name(pictures: Sequence[Picture], birds: Sequence[Floats | None]) -> str:
+    digest = hashlib.sha256()
+    for picture, boxes in zip(pictures, birds, strict=True):
+        labels = b"" if boxes is None else b"%d %s" % (len(boxes), boxes.tobytes())
+        digest.update(b"%s %s;" % (picture.digest.encode(), labels))
+    return digest.hexdigest()
 
 
 def _birds(dataset: Dataset) -> list[Floats | None]:
@@ -131,7 +138,10 @@ def _birds(dataset: Dataset) -> list[Floats | None]:
 def _by_content(
     pictures: Sequence[Picture], birds: Sequence[Floats | None], confirmed: set[int]
 ) -> list[list[int]]:
-    """The rows that hold each readable file, in an order that names cannot change."""
+    """The rows that hold each file, in an order that names cannot change.
+
+    A file that is cut short counts too, as trainers decode what there is of it.
+    """
 
     def rank(row: int) -> tuple[str, bool, int, bytes]:
         boxes = birds[row]
@@ -139,8 +149,9 @@ def _by_content(
         return pictures[row].digest, row in confirmed, *labels
 
     rows: dict[str, list[int]] = {}
-    for row in sorted((r for r, picture in enumerate(pictures) if picture.thumbnail), key=rank):
-        rows.setdefault(pictures[row].digest, []).append(row)
+    for row in sorted(range(len(pictures)), key=rank):
+        if pictures[row].digest not in ("", _EMPTY_FILE):
+            rows.setdefault(pictures[row].digest, []).append(row)
     return list(rows.values())
 
 

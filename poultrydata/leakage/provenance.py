@@ -85,7 +85,7 @@ def read_provenance(
     ignore: Collection[str] = (),
 ) -> Provenance:
     """Gather the evidence that needs no pixels. `find_groups` describes the options."""
-    for name in ignore:
+    for name in [ignore] if isinstance(ignore, str) else ignore:
         if name not in GUESSES:
             raise InputError(f"There is no evidence called {name!r}.", fix=suggest(name, GUESSES))
     images, count = dataset.images, len(dataset)
@@ -162,7 +162,7 @@ def _matches(pattern: str, paths: list[str]) -> Keys:
     example = r"Put the recording in brackets, as in '(cam\d+)_\d+'."
     try:
         expression = re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
+    except (re.error, ValueError, OverflowError, RecursionError) as error:
         raise InputError(
             f"The pattern {pattern!r} is not a regular expression: {error}.", fix=example
         ) from None

@@ -32,7 +32,9 @@ class Timelines:
     unit: str
 
 
-def find_timelines(dataset: Dataset, provenance: Provenance, column: str | None) -> Timelines:
+def find_timelines(
+    dataset: Dataset, provenance: Provenance, column: str | None, parts: int
+) -> Timelines:
     """One timeline if a clock or `column` orders all images, or else one for each recording."""
     images = dataset.images
     everything = no_keys(len(images))
@@ -49,8 +51,11 @@ def find_timelines(dataset: Dataset, provenance: Provenance, column: str | None)
         ]
     parent = pd.Index(images["file"]).get_indexer(pd.Index(images["parent"]))
     own = np.where(parent < 0, np.arange(len(images)), parent)
-    choices = [Timelines(c.line[own], c.position[own], c.unit) for c in choices]
-    best = min(choices, key=lambda choice: np.isnan(choice.position).sum())
+    choices = [Timelines(c.line[own], _finite(c.position[own]), c.unit) for c in choices]
+    # All frames share the time in their video's name, so one such video cannot be cut by it.
+    best = min(
+        choices, key=lambda c: (np.isnan(c.position).sum(), len(np.unique(c.position)) < parts)
+    )
     if len(unplaced := images["file"][np.isnan(best.position)]):
         raise InputError(
             f"Nothing tells when {len(unplaced):,} of {len(images):,} images were taken, "
@@ -59,6 +64,10 @@ def find_timelines(dataset: Dataset, provenance: Provenance, column: str | None)
             "column of numbers or of dates like 2024-05-31 with --time-column.",
         )
     return best
+
+
+def _finite(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def cut(
@@ -106,7 +115,7 @@ def _column_positions(images: pd.DataFrame, column: str) -> tuple[NDArray[np.flo
     numbers = pd.to_numeric(keys, errors="coerce").to_numpy(np.float64)
     # Only year-first dates: 01/02/2024 could be either of two days.
     dates = pd.to_datetime(keys, format="ISO8601", errors="coerce", utc=True)
-    seconds = np.asarray((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), np.float64)
+    seconds = np.asarray((dates - pd.Timestamp("1970", tz="UTC")).dt.total_seconds(), np.float64)
     if np.isnan(seconds).sum() < np.isnan(numbers).sum():
         return seconds, "seconds"
     return numbers, {"time": "seconds", "frame": "frames"}.get(column, "units")

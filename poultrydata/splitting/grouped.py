@@ -20,7 +20,7 @@ from poultrydata.leakage.provenance import read_provenance
 from poultrydata.splitting.amounts import measure
 from poultrydata.splitting.balance import FREE, deal
 from poultrydata.splitting.chronological import IN_GAP, cut, find_timelines
-from poultrydata.splitting.ratios import Ratios, read_ratios
+from poultrydata.splitting.ratios import USUAL_RATIOS, Ratios, read_ratios
 from poultrydata.splitting.units import LEFT_OUT, UNKNOWN, Grouper, group_numbers, leave_out
 
 _NAMES = np.array([*SPLITS, ""], dtype=object)  # FREE, which is -1, picks the last.
@@ -29,7 +29,7 @@ _TEST = SPLITS.index("test")
 
 def split(
     dataset: Dataset | str | os.PathLike[str],
-    ratios: Ratios = (7, 2, 1),
+    ratios: Ratios = USUAL_RATIOS,
     *,
     by: str | None = None,
     seed: int = 0,
@@ -251,7 +251,8 @@ def _by_time(
     column: str | None,
 ) -> Dataset:
     provenance = read_provenance(dataset, pattern=grouper.pattern, ignore=grouper.ignore)
-    part = cut(find_timelines(dataset, provenance, column), shares, gap)
+    timelines = find_timelines(dataset, provenance, column, int(np.count_nonzero(shares)))
+    part = cut(timelines, shares, gap)
     dataset = dataset.with_columns(split=_NAMES[part], **{TIME_BLOCK: _NAMES[part]})
     dataset = leave_out(dataset, part == IN_GAP, "It lies in the gap between two splits.")
 

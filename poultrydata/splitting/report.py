@@ -102,8 +102,8 @@ class SplitReport(Summarised):
             )
         if singles := len(alone.drop(UNKNOWN, errors="ignore")):
             notes.append(
-                f"{counted(singles, 'image')} with no known origin matched no other, and each "
-                "counts as its own scene. If they are frames, name their video in samples.csv."
+                f"{counted(singles, 'image')} with no known origin matched no other. Such an "
+                "image counts as its own scene; if it is a frame, name its video in samples.csv."
             )
         for format, lost in self.lost.items():
             notes += [

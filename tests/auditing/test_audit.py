@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -65,7 +66,18 @@ def test_what_split_and_augment_write_is_clean(footage, tmp_path):
     save(copies, tmp_path / "out", formats=["yolo"])
     report = audit(tmp_path / "out")
     assert report.verdict == "clean"
+    assert "only the `group` column" in report.notes[0]
     assert "copies-disagree" not in set(report.findings["code"])
+
+
+def test_a_damaged_file_is_a_doubt_and_its_twin_a_leak(by_video, tmp_path):
+    (tmp_path / "cut.jpg").write_bytes(Path(by_video.images["path"][0]).read_bytes()[:5000])
+    paths = by_video.images["path"].tolist()
+    paths[0] = str(tmp_path / "cut.jpg")
+    (doubt,) = audit(by_video.with_columns(path=paths)).doubts
+    assert "1 damaged image" in doubt
+    paths[-1] = paths[0]
+    assert audit(by_video.with_columns(path=paths)).leaks["kind"].iloc[-1] == "identical"
 
 
 def test_one_camera_in_two_splits_is_a_note(tmp_path):

@@ -332,6 +332,7 @@ def test_a_pattern_names_the_recording():
     [
         ({"pattern": "("}, "not a regular expression"),
         ({"pattern": "a{99999999999999999999}"}, "not a regular expression"),
+        ({"pattern": "(?a)(?u)"}, "not a regular expression"),
         ({"pattern": "(zebra)"}, "fits no name"),
         ({"ignore": ["name"]}, "Did you mean 'names'"),
         ({"by": "frm"}, "Did you mean 'farm'"),

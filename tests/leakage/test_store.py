@@ -47,6 +47,13 @@ def test_a_damaged_cache_is_replaced(cache):
     assert values == [b"second", b"third", b"third"]
 
 
+def test_a_changed_entry_is_made_again(cache):
+    stored("key", b"first")
+    path = next(cache.rglob("*.sqlite"))
+    path.write_bytes(path.read_bytes().replace(b"first", b"worst"))
+    assert [stored("key", value) for value in (b"second", b"third")] == [b"second", b"second"]
+
+
 def test_a_full_disk_loses_only_the_cache():
     with closing(Store()) as entries:
         entries._database.execute("PRAGMA max_page_count = 4")

@@ -184,7 +184,11 @@ def test_a_split_by_time_is_in_order_with_gaps_and_passes_the_audit(gap):
 
 
 @pytest.mark.parametrize(
-    "name", ["cam_202405{n:02d}_120000", "pen1_{n:02d}m00s", "pen1_frame{n}", "x{n}"]
+    "name",
+    [
+        *("cam_202405{n:02d}_120000", "pen1_{n:02d}m00s", "pen1_frame{n}", "x{n}"),
+        *("ch1_20240501120000_frame{n}", "ch1_20240501120000_{n:04d}"),
+    ],
 )
 def test_time_is_read_from_names_or_a_column(name):
     days = np.random.default_rng(0).permutation(30) + 1
@@ -194,6 +198,12 @@ def test_time_is_read_from_names_or_a_column(name):
     in_order = result.images.sort_values("day")["split"].map(SPLITS.index)
     assert in_order.is_monotonic_increasing
     assert in_order.nunique() == 3
+
+
+@pytest.mark.parametrize("odd", ["inf", "0001-01-01"])
+def test_an_image_without_a_usable_time_is_named(odd):
+    with pytest.raises(InputError, match="Nothing tells when 1 of 4"):
+        split(videos([4]).with_columns(at=["1", "2", "3", odd]), by="time", time_column="at")
 
 
 SERIALS = Dataset(("a",), pd.DataFrame({"file": [f"{number}.jpg" for number in range(20)]}))
@@ -228,13 +238,16 @@ def test_what_cannot_be_done_is_refused_with_the_way_out(dataset, options, messa
 
 
 @pytest.mark.parametrize(
-    "ratios", ["7:2:1", "70/20/10", "0.7, 0.2, 0.1", "0,7:0,2:0,1", "70% 20% 10%", (14, 4, 2)]
+    "ratios",
+    ["7:2:1", "70/20/10", "70-20-10", "0.7, 0.2, 0.1", "0,7:0,2:0,1", "70% 20% 10%", (14, 4, 2)],
 )
 def test_ratios_as_people_write_them(ratios):
     assert read_ratios(ratios) == pytest.approx(SHARES)
 
 
-@pytest.mark.parametrize("ratios", ["", "7", "7:2:1:1", "7:-2:1", "0:0", "a:b", "nan:1", "inf:1"])
+@pytest.mark.parametrize(
+    "ratios", ["", "7", "7:2:1:1", "7:-2:1", "0:0", "a:b", "nan:1", "inf:1", (10**400, 1)]
+)
 def test_bad_ratios_are_refused(ratios):
     with pytest.raises(InputError, match="7:2:1"):
         read_ratios(ratios)

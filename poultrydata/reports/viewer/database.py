@@ -78,7 +78,7 @@ def explaining_failure(fiftyone: Any, *others: type[Exception]) -> Iterator[None
         log = Path(fiftyone.config.database_dir, "log", "mongo.log")
         fix = (
             f"See {log}. If its disk is full or on a network, set FIFTYONE_DATABASE_DIR to a "
-            "local one with room."
+            "local one with a gigabyte free."
         )
         if fiftyone.config.database_uri:
             fix = "Check FIFTYONE_DATABASE_URI."

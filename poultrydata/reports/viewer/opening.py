@@ -23,6 +23,7 @@ from poultrydata.core.errors import InputError, require_extra
 from poultrydata.core.progress import announce
 from poultrydata.core.summary import Summarised, Table, counted
 from poultrydata.formats import as_dataset
+from poultrydata.leakage.provenance import GUESSES
 from poultrydata.reports.viewer import saved_views
 from poultrydata.reports.viewer.database import (
     MARK,
@@ -172,12 +173,14 @@ def view(
     port = _free_port(port) if app else None
     fiftyone = connect()
     name = name or stored_name(source)
-    grouping: dict[str, Any] = {"pattern": pattern, "ignore": list(ignore)}
+    grouping = {"pattern": pattern, "ignore": [n for n in GUESSES if n in ignore]}
     with ExitStack() as cleanup, explaining_failure(fiftyone):
         cleanup.callback((lock := claim(name)).release)
         earlier = load_stored(fiftyone, name)  # A name that is not ours fails before the audit.
         if report is None and (not predictions if audit is None else audit):
-            report = auditing.audit(dataset, quick=quick, workers=workers, **grouping)
+            report = auditing.audit(
+                dataset, quick=quick, pattern=pattern, ignore=ignore, workers=workers
+            )
         changes = {} if fresh or earlier is None else read_changes(earlier)
         scene = Scene(dataset, report, models, mapped, changes)
         viewer = _stored(fiftyone, scene, name, grouping)
