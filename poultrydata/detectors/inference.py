@@ -58,7 +58,9 @@ class WindowedDetector:
         owned = []
         for tile, candidates in found:
             if np.isnan(candidates[:, 4]).any():
-                raise PoultryDataError("The network gives scores that are not numbers.")
+                raise PoultryDataError(
+                    f"{self.blueprint.detector} gives scores that are not numbers."
+                )
             rows = candidates[candidates[:, 4] >= self.least_score].astype(np.float64)
             rows = rows[np.isfinite(rows).all(axis=1)]
             rows[:, :4] += (tile.x, tile.y) * 2

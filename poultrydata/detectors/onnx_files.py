@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -22,13 +24,15 @@ def onnx_detector(path: Path) -> WindowedDetector:
     """Run `path` on the CPU through ONNX Runtime."""
     cores = available_cores()
     session_with = cache(partial(_session, path))
-    on_one_core = partial(_first_output, path, session_with(1))
-    metadata = session_with(1).get_modelmeta().custom_metadata_map
+    first = session_with(1)
+    on_one_core = partial(_first_output, path, first)
+    with _blaming(path):
+        metadata = first.get_modelmeta().custom_metadata_map
+        shape = [side for given in first.get_inputs() for side in given.shape]
     decode: Decode
     if METADATA_KEY in metadata:
         blueprint, decode = Blueprint.from_metadata(metadata, path), np.asarray
     else:
-        shape = [side for given in session_with(1).get_inputs() for side in given.shape]
         blueprint, decode = interpret(metadata, shape, on_one_core, path)
 
     def run(windows: NDArray[np.uint8]) -> Floats:
@@ -39,7 +43,8 @@ def onnx_detector(path: Path) -> WindowedDetector:
             else parallel_map(on_one_core, windows)
         )
         found = np.stack([decode(output) for output in outputs])
-        if found.shape[2:] != (6,) or (found[..., 5] >= len(blueprint.classes)).any():
+        classes = range(len(blueprint.classes))
+        if found.shape[2:] != (6,) or not np.isin(found[..., 5], classes).all():
             raise InputError("its outputs do not fit its own description.", file=path)
         return found
 
@@ -47,16 +52,14 @@ def onnx_detector(path: Path) -> WindowedDetector:
 
 
 def _first_output(path: Path, session: Any, window: NDArray[np.uint8]) -> Floats:
-    given = session.get_inputs()[0]
-    number = np.float16 if "float16" in given.type else np.float32
-    planes: Any = window.transpose(2, 0, 1).astype(number, order="C")
-    planes /= 255
-    fixed_batch = given.shape[0] if isinstance(given.shape[0], int) else 1
-    batch = np.broadcast_to(planes, (fixed_batch, *planes.shape))
-    try:
+    with _blaming(path):
+        given = session.get_inputs()[0]
+        number = np.float16 if "float16" in given.type else np.float32
+        planes: Any = window.transpose(2, 0, 1).astype(number, order="C")
+        planes /= 255
+        fixed_batch = given.shape[0] if isinstance(given.shape[0], int) else 1
+        batch = np.broadcast_to(planes, (fixed_batch, *planes.shape))
         return session.run(None, {given.name: batch})[0][0].astype(np.float32)
-    except Exception as error:  # Its error types share no narrower base.
-        raise InputError(f"ONNX Runtime cannot run this: {error}", file=path) from None
 
 
 def _session(path: Path, threads: int) -> Any:
@@ -68,7 +71,16 @@ def _session(path: Path, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors are raised, and need no printing.
+    with _blaming(path):
+        # Falling back would print to stdout, and try the same provider again.
+        return onnxruntime.InferenceSession(
+            path, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:
-        raise InputError(f"ONNX Runtime cannot load this: {error}", file=path) from None
+        yield
+    except Exception as error:  # Its error types share no narrower base.
+        raise InputError(f"ONNX Runtime cannot run this: {error}", file=path) from None

@@ -10,6 +10,8 @@ import pandas as pd
 from poultrydata import formats
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
+from poultrydata.core.progress import announce
+from poultrydata.core.summary import counted
 from poultrydata.formats.loading import LoadOptions
 from poultrydata.media.images import IMAGE_SUFFIXES, image_size
 from poultrydata.media.output import StrPath
@@ -31,8 +33,10 @@ def load_pictures(
         dataset = formats.load(source, **options)
     if split and not len(dataset := dataset.in_split(split)):
         raise InputError(f"No image is in the {split} split.", fix="Leave the split out.")
-    dataset = with_pixels(dataset, skip_bad=options.get("skip_bad", False))
-    return dataset.replace(problems=[one for one in dataset.problems if one.code in _UNREADABLE])
+    usable = with_pixels(dataset, skip_bad=options.get("skip_bad", False))
+    if skipped := len(dataset) - len(usable):
+        announce(f"Left out as missing or damaged: {counted(skipped, 'image')}.")
+    return usable.replace(problems=[one for one in dataset.problems if one.code in _UNREADABLE])
 
 
 def with_pixels(dataset: Dataset, *, skip_bad: bool) -> Dataset:

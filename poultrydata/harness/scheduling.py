@@ -29,7 +29,7 @@ EPOCH_MARK = "epoch "
 _PATIENCE = {"GOMP_SPINCOUNT": "5000", "KMP_BLOCKTIME": "1"}
 # Each step frees and takes the same large blocks, which glibc would return to the system.
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
-# Apple's GPUs lack some operators, such as the gradient of `grid_sample`.
+# On Apple's GPUs older versions of torch lack operators, such as the gradient of `grid_sample`.
 _APPLE_FALLBACK = {"PYTORCH_ENABLE_MPS_FALLBACK": "1"}
 _POLL_SECONDS = 0.2
 
