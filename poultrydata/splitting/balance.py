@@ -39,7 +39,7 @@ class Amounts:
         held: (groups, amounts) such as images, or boxes of one class.
         weight: (amounts,) how much an error in each matters.
         price: (amounts,) the cost of a part that has none of it.
-        train_price: (amounts,) the further cost if that part is larger than all the others.
+        train_price: (amounts,) the further cost if that part is the first.
     """
 
     held: NDArray[np.float64]
@@ -78,8 +78,7 @@ class _Search:
         used = totals > 0
         self.size = np.rint(held[:, used] / totals[used] * np.sqrt(amounts.weight[used]) * _GRAIN)
         self.has = (held[:, used] > 0).astype(np.float64)
-        is_largest = (shares == shares.max()) & ((shares == shares.max()).sum() == 1)
-        price = amounts.price + np.outer(is_largest, amounts.train_price)
+        price = amounts.price + np.outer(np.arange(len(shares)) == 0, amounts.train_price)
         self.price = np.rint(price[:, used] * _GRAIN**2)
         self.shares = shares
         self.target = np.rint(np.outer(shares, self.size.sum(axis=0)))

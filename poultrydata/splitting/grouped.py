@@ -109,7 +109,9 @@ def folds(
     grouper.require_groups(dataset, count, f"{count} folds need")
     group = group_numbers(dataset)
     fixed = np.full(group.max() + 1, FREE)
-    fold = deal(measure(dataset, group, stratify), np.ones(count), fixed, seed)[group] + 1
+    amounts = measure(dataset, group, stratify)
+    amounts = replace(amounts, train_price=0 * amounts.train_price)  # No one fold is train.
+    fold = deal(amounts, np.ones(count), fixed, seed)[group] + 1
     return [
         dataset.with_columns(split=np.where(fold == number, "val", "train"), fold=fold)
         for number in range(1, count + 1)

@@ -206,6 +206,15 @@ def test_an_image_without_a_usable_time_is_named(odd):
         split(videos([4]).with_columns(at=["1", "2", "3", odd]), by="time", time_column="at")
 
 
+@pytest.mark.parametrize("ratios", ["1:1", "1:1:1", "1:2"])
+def test_a_class_in_one_group_goes_to_train(ratios):
+    files = [f"pen{pen}_frame0.jpg" for pen in range(6)]
+    for rare in range(6):
+        boxes = Boxes([rare], [[0, 0, 9, 9]], [0])
+        result = split(Dataset(("dead",), pd.DataFrame({"file": files}), boxes), ratios)
+        assert result.images["split"][rare] == "train"
+
+
 SERIALS = Dataset(("a",), pd.DataFrame({"file": [f"{number}.jpg" for number in range(20)]}))
 
 

@@ -155,6 +155,14 @@ def test_awkward_names_are_shown_as_they_are(fiftyone, footage):
     assert sum(name.startswith("Worst") for name in samples.list_saved_views()) == 3
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_a_name_that_is_not_utf8_is_shown_from_a_copy(fiftyone, leaky):
+    path = next(leaky.rglob("*.jpg"))
+    path.rename(path.with_name(os.fsdecode(b"\xbc\xa6.jpg")))
+    samples = poultry.view(poultry.load(leaky), app=False, audit=False).samples
+    assert sum(map(os.path.isfile, samples.values("filepath"))) == 9
+
+
 def test_an_rgb_and_thermal_pair_is_one_group(fiftyone, footage):
     rig = poultry.thermal.Calibration.from_scale(160 / 384, 0, (384, 256), (160, 120))
     viewer = poultry.view(footage, calibration=rig, app=False, audit=False, name="pairs")

@@ -103,10 +103,15 @@ def claim(name: str) -> BaseFileLock:
     return lock
 
 
+def as_text(path: str) -> str:
+    """FiftyOne holds only UTF-8, which a name from a Chinese or Korean zip file may not be."""
+    return path.encode(errors="replace").decode()
+
+
 def stored_name(source: Source) -> str:
     """What a dataset is called in FiftyOne. The same source always gets the same name."""
     if isinstance(source, Dataset):
-        return f"dataset-{hash_value(sorted(source.images['path']))[:8]}"
+        return f"dataset-{hash_value([*map(as_text, sorted(source.images['path']))])[:8]}"
     path = Path(source).resolve()
     readable = re.sub(r"[^A-Za-z0-9]+", "-", path.name).strip("-")[:60] or "dataset"
     return f"{readable}-{hash_value(ascii(str(path)))[:8]}"

@@ -14,6 +14,7 @@ from poultrydata.core.progress import progress
 from poultrydata.media.hashing import cache_folder, hash_file
 from poultrydata.media.images import Pixels, encode_image, read_image
 from poultrydata.media.output import write_whole
+from poultrydata.reports.viewer.database import as_text
 
 _SHOWN_BY_BROWSERS = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
@@ -22,7 +23,7 @@ def shown_paths(images: pd.DataFrame) -> tuple[list[str], list[str]]:
     """The file to show for each image, and for its thermal partner if it has one."""
     own, partners = [], []
     for file, path, thermal in images[["file", "path", "thermal"]].itertuples(index=False):
-        is_plain = not path or path.lower().endswith(_SHOWN_BY_BROWSERS)
+        is_plain = not path or (path.lower().endswith(_SHOWN_BY_BROWSERS) and path == as_text(path))
         kind = "photo" if path and path == thermal else "" if is_plain else "image"
         own.append((path or file, kind))
         partners.append((thermal, "thermal" if thermal else ""))
@@ -31,7 +32,7 @@ def shown_paths(images: pd.DataFrame) -> tuple[list[str], list[str]]:
     shown = dict(zip(jobs, made, strict=True))
 
     def paths(wanted: list[tuple[str, str]]) -> list[str]:
-        return [job[0] and os.path.abspath(shown.get(job, job[0])) for job in wanted]
+        return [job[0] and as_text(os.path.abspath(shown.get(job, job[0]))) for job in wanted]
 
     return paths(own), paths(partners)
 
