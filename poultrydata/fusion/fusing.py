@@ -21,6 +21,7 @@ from poultrydata.formats.predictions import (
     read_predictions,
     read_together,
 )
+from poultrydata.formats.predictions.results import are_usable
 from poultrydata.fusion import methods
 from poultrydata.media.output import StrPath
 from poultrydata.scoring.selection import Models, load_truth, named
@@ -179,7 +180,7 @@ def pool(models: Sequence[Dataset]) -> Pool:
         )
     boxes = Boxes.concatenate(parts)
     score = boxes.filled("score")
-    if not (np.isfinite(boxes.xyxy).all() and np.isfinite(score).all() and (score >= 0).all()):
+    if not are_usable(boxes.xyxy, score) or (score < 0).any():
         raise InputError("Fusion needs finite boxes, and scores of 0 or more.")
     if len({in_per_cent(part.filled("score")) for part in parts if len(part)}) > 1:
         raise InputError(

@@ -96,6 +96,8 @@ def test_classes_are_joined(read, truth, ids, options, expected):
         (PLAIN, [{"score": None}], "entry 1, `score`"),
         (PLAIN, [{"score": float("nan")}], "line 1: .*not a finite number"),
         (PLAIN, [{"score": "nan"}], "entry 1 .*not a finite number"),
+        (PLAIN, [{}, {"bbox": [1, 2, 1e300, 1e300]}], "entry 2 .*huge"),
+        (PLAIN, [{"image_id": "\ud800"}], "not valid JSON"),
         (PLAIN, [{"bbox": [0.1, 0.2, 0.3, 0.4]}], "shares of the image"),
     ],
 )

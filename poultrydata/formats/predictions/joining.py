@@ -13,7 +13,7 @@ from poultrydata.formats.predictions import classes, fit
 from poultrydata.formats.predictions.classes import NO_CLASS, JoinedClasses
 from poultrydata.formats.predictions.images import join_images
 from poultrydata.formats.predictions.layouts import refuse_other_layouts, with_corners
-from poultrydata.formats.predictions.results import DIVERGED, Results
+from poultrydata.formats.predictions.results import DIVERGED, Results, are_usable
 
 _NUMBER = re.compile(r"-?\d{1,18}")
 
@@ -23,8 +23,8 @@ def join(
 ) -> Dataset:
     """`read_predictions`, for what is already read."""
     boxes = results.boxes
-    if not (np.isfinite(boxes.xyxy).all() and np.isfinite(boxes.filled("score")).all()):
-        raise InputError("A predicted box or score is not a finite number.", fix=DIVERGED)
+    if not are_usable(boxes.xyxy, boxes.filled("score")):
+        raise InputError("A predicted box or score is huge or not a finite number.", fix=DIVERGED)
     rows, by_id = join_images(results.image_ids, results.file_names, boxes, truth, split)
     boxes = boxes.replace(image=rows[boxes.image])
     file, problems = str(results.source or ""), []

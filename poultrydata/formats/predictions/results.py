@@ -31,6 +31,7 @@ _IDS, _NAMES = ("image_id", "category_id"), ("file_name", "category_name")
 _OPENING = re.compile(rb'\s*\[(\s*\]|.*?"(image_id|category_id)")', re.DOTALL)
 _OPENING_BYTES = 2**16
 _EMPTY_LIST_BYTES = 16
+_LARGEST = 1e30
 # What Ultralytics, Detectron2 and MMDetection call the file in their output folder.
 _USUAL_NAMES = ("predictions.json", "coco_instances_results.json", ".bbox.json")
 _MOST_FILES_TRIED = 100  # More than this are labels, one file for each image.
@@ -110,16 +111,21 @@ def read_results(path: Path) -> Results | None:
         return None
     columns = _scanned(path) if path.stat().st_size >= WORTHWHILE_BYTES else None
     xyxy, score, fields = columns or _parsed(path)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for start, size in ((0, 2), (1, 3)):
-            xyxy[:, size] += xyxy[:, start]
-    if not (np.isfinite(xyxy).all() and np.isfinite(score).all()):
-        entry = np.argmin(np.isfinite(xyxy).all(axis=1) & np.isfinite(score)) + 1
-        raise InputError(f"entry {entry:,} holds a value that is not a finite number.", file=path)
+    if not are_usable(xyxy, score):
+        entry = np.argmin((abs(np.c_[xyxy, score]) < _LARGEST).all(axis=1)) + 1
+        cause = f"entry {entry:,} holds a value that is huge or not a finite number."
+        raise InputError(cause, file=path, fix=DIVERGED)
+    for start, size in ((0, 2), (1, 3)):
+        xyxy[:, size] += xyxy[:, start]
     image, image_ids, file_names = _keyed(fields["image_id"], fields.get("file_name"))
     label, category_ids, names = _keyed(fields["category_id"], fields.get("category_name"))
     boxes = Boxes(image, xyxy, label, score)
     return Results(boxes, image_ids, file_names, category_ids, names, layout="bbox", source=path)
+
+
+def are_usable(*columns: NDArray[np.float64]) -> bool:
+    """Whether boxes or scores are numbers that can be multiplied and summed."""
+    return all(-_LARGEST < one.min(initial=0) <= one.max(initial=0) < _LARGEST for one in columns)
 
 
 def encode_results(dataset: Dataset) -> bytes:
@@ -216,11 +222,15 @@ def _scanned(path: Path) -> _Columns | None:
     numbers, nothing = found.numbers, np.empty((0, 0))
     if numbers.get("bbox", nothing).shape[1:] != (4,) or numbers.get("score", nothing).ndim != 1:
         return None
-    fields: dict[str, _Field] = {name: one for name, one in found.texts.items() if all(one[1])}
+    fields: dict[str, _Field] = {
+        name: (places, texts)
+        for name, (places, texts) in found.texts.items()
+        if all(text and text.isprintable() for text in texts)
+    }
     for name in _IDS:
         if numbers.get(name, nothing).ndim == 1:
             places, ids = pd.factorize(numbers[name])
-            if np.all(ids % 1 == 0) and abs(ids).max() < 2**53:
+            if abs(ids).max() < 2**53 and np.all(ids % 1 == 0):
                 fields[name] = places, ids.astype(np.int64).tolist()
     if not fields.keys() >= {*_IDS, *(name for name in _NAMES if name in found.first)}:
         return None
