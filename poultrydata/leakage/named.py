@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,9 +68,10 @@ def _any_word(choices: Collection[str]) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W\d_])(?:{longest_first})(?![^\W\d_])[-_. ]?", re.I)
 
 
-def _merged(spellings: NDArray[Any], shorten: Callable[[str], str]) -> Keys:
+def _merged(spellings: Keys, shorten: Callable[[str], str]) -> Keys:
     """A common name for those that, shortened, differ only in case and separators."""
-    short = {video: shorten(video).strip(SEPARATORS) or video for video in spellings}
+    given: list[str] = spellings.tolist()
+    short = {video: shorten(video).strip(SEPARATORS) or video for video in given}
     alike = defaultdict(list)
     for video, text in short.items():
         alike[" ".join(_TOKEN.findall(text.lower()))].append(video)
@@ -79,7 +79,7 @@ def _merged(spellings: NDArray[Any], shorten: Callable[[str], str]) -> Keys:
     for videos in alike.values():
         if len(videos) > 1:
             common |= dict.fromkeys(videos, min(short[video] for video in videos))
-    return as_keys(common.get(video, video) for video in spellings)
+    return as_keys(common.get(video, video) for video in given)
 
 
 def unnamed_videos(names: Names, folders: Keys, scopes: Keys, homes: Keys) -> Keys:

@@ -126,13 +126,15 @@ def _job_name(pictures: Sequence[Picture], birds: Sequence[Floats | None]) -> st
 
 def _birds(dataset: Dataset) -> list[Floats | None]:
     """Each image's boxes as shares of its sides, rounded so that every label format agrees."""
-    sizes = dataset.sizes
-    shares = dataset.boxes.xyxy / np.tile(np.maximum(sizes, 1), 2)[dataset.boxes.image]
-    shares = np.rint(np.clip(np.nan_to_num(shares), 0, 1) * 1009) / 1009
-    shares = shares[np.lexsort((*shares.T, dataset.boxes.image))]
-    known = dataset.images["labelled"].to_numpy() & sizes.all(axis=1)
-    parts = np.split(shares, dataset.offsets[1:-1])
-    return [parts[row] if known[row] else None for row in range(len(dataset))]
+    sides = np.tile(dataset.sizes, 2)
+    known = dataset.images["labelled"].to_numpy() & sides.all(axis=1)
+
+    def rounded(row: int) -> Floats:
+        shares = dataset.boxes.xyxy[dataset.offsets[row] : dataset.offsets[row + 1]] / sides[row]
+        shares = np.rint(np.fmin(np.fmax(shares, 0), 1) * 1009) / 1009
+        return shares[np.lexsort(shares.T)]
+
+    return [rounded(row) if known[row] else None for row in range(len(dataset))]
 
 
 def _by_content(

@@ -30,13 +30,7 @@ class Vocabulary:
     """Words by k-means. The first half of each point is what a mirror keeps."""
 
     def __init__(self, sample: Iterable[Sketch], words: int) -> None:
-        points = np.concatenate(
-            [np.zeros((1, 128), np.float32)]
-            + [
-                np.hstack(sketch.halves)[:: 1 + len(sketch.keypoints) // _KEYPOINTS_PER_SKETCH]
-                for sketch in sample
-            ]
-        )
+        points = np.concatenate([np.zeros((1, 128), np.float32), *map(_some_points, sample)])
         self._mean = points.mean(axis=0)
         self._mean[64:] = 0
         points -= self._mean
@@ -77,6 +71,11 @@ class Vocabulary:
         mirrored = np.einsum("ij,ij->i", negated, self._centres[words, _AXES:]) < 0
         negated[mirrored] *= -1
         return words, mirrored
+
+
+def _some_points(sketch: Sketch) -> Vectors:
+    step = 1 + len(sketch.keypoints) // _KEYPOINTS_PER_SKETCH
+    return np.hstack([half[::step] for half in sketch.halves])
 
 
 def _main_axes(points: Vectors) -> Vectors:
