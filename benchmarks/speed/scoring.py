@@ -1,8 +1,9 @@
 """Scoring beside the fastest COCO scorers, on synthetic boxes.
 
-python benchmarks/speed/scoring.py [dense] [sparse] [resamples] [command] [growth] [--all-peers]
+python benchmarks/speed/scoring.py [JOB...] [--all-peers]
 
-`growth` and the slow faster-coco-eval (`--all-peers`) run only when asked for.
+The jobs are dense, sparse, medium, small, resamples, command and growth. `growth` and the slow
+faster-coco-eval (`--all-peers`) run only when asked for.
 """
 
 from __future__ import annotations
@@ -79,7 +80,7 @@ def beside_peers(job: str, truth: Dataset, predictions: Dataset, cap: int) -> No
         ours = partial(evaluate, max_detections=cap)
         ap = ours(*files)[0].ap
         for peer in PEERS | SLOW_PEERS if "--all-peers" in sys.argv else PEERS:
-            repeats = 2 if peer == "ultrafast_pycocotools" or job == "sparse" else 1
+            repeats = 1 if peer in SLOW_PEERS or (peer, job) == ("hotcoco", "dense") else 3
             runs = [peer_seconds(peer, files, cap, ap) for _ in range(repeats)]
             in_memory[peer], from_files[peer] = map(min, zip(*runs, strict=True))
         for label, resamples in (("", 0), (", with intervals", 1000)):
@@ -96,6 +97,16 @@ def dense() -> None:
 def sparse() -> None:
     truth = flock(videos=5000, frames=1, birds=7, classes=80, sizes=(12, 400))
     beside_peers("sparse", truth, detect(truth, extra=9), cap=100)
+
+
+def medium() -> None:
+    truth = flock(videos=30, frames=40, birds=25, classes=4, sizes=(30, 200))
+    beside_peers("medium", truth, detect(truth, extra=3), cap=300)
+
+
+def small() -> None:
+    truth = flock(videos=10, frames=10, birds=15, classes=2)
+    beside_peers("small", truth, detect(truth, extra=3), cap=100)
 
 
 def resamples() -> None:
@@ -141,7 +152,7 @@ def growth() -> None:
 
 
 def main() -> None:
-    jobs = (dense, sparse, resamples, command, growth)
+    jobs = (dense, sparse, medium, small, resamples, command, growth)
     for job in [job for job in jobs if job.__name__ in sys.argv] or jobs[:-1]:
         job()
 

@@ -18,11 +18,12 @@ from poultrydata.core.summary import Summarised, Table
 from poultrydata.formats.predictions import ModelClasses
 from poultrydata.fusion.fusing import METHODS, SCORE_RULES, Pool, Settings, pool
 from poultrydata.media.output import StrPath
-from poultrydata.scoring.evaluation import Difference, Evaluation, interval_text
+from poultrydata.scoring.evaluation import Difference, Evaluation
 from poultrydata.scoring.matching import match_aligned
 from poultrydata.scoring.precision import average_precision
 from poultrydata.scoring.scorer import RESAMPLES, score_selection
 from poultrydata.scoring.selection import Models, Part, named, select
+from poultrydata.scoring.tables import interval_text
 
 FUSED = "fused"
 
@@ -107,6 +108,8 @@ def tune(
     The arguments are those of `evaluate`, and `methods` are the ones to try.
     """
     starts = [Settings(method) for method in ([methods] if isinstance(methods, str) else methods)]
+    if not starts:
+        raise InputError("There is no method to try.", fix=f"Choose from: {', '.join(METHODS)}.")
     models = named(predictions, names)
     if FUSED in models:
         raise InputError(f"{FUSED!r} is the name of the outcome.", fix="Rename that model.")

@@ -20,6 +20,7 @@ from poultrydata.reports.figures import PALETTE, literal, new_figure, png
 from poultrydata.reports.page import data_uri, write_page
 from poultrydata.scoring import Evaluation, Result
 from poultrydata.scoring.breakdown import DENSITY
+from poultrydata.scoring.tables import breakdown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,7 +54,7 @@ def write_report(evaluation: Evaluation, out: StrPath, inputs: Iterable[StrPath]
         write_table(folder / "breakdowns.csv", _breakdowns(evaluation))
         tables = [part for part in evaluation.summary() if isinstance(part, Table)]
         if DENSITY not in evaluation.by:
-            tables.append(evaluation.breakdown(DENSITY))
+            tables.append(breakdown(evaluation, DENSITY))
         write_page(
             folder / "report.html",
             "scores.html",
