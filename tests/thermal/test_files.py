@@ -199,3 +199,12 @@ def test_a_tiff_that_claims_gigabytes_is_refused(tmp_path):
     (tmp_path / "a.tiff").write_bytes(data)
     with pytest.raises(InputError, match="at most"):
         read_thermal(tmp_path / "a.tiff")
+
+
+def test_a_png_chunk_that_claims_gigabytes_is_not_decoded(tmp_path, monkeypatch):
+    data = bytearray((path := write_thermal(tmp_path / "a", CENTIKELVIN)).read_bytes())
+    data[data.index(b"IDAT") - 4] = 0x7F
+    path.write_bytes(data)
+    monkeypatch.delattr(cv2, "imdecodemulti")
+    with pytest.raises(InputError, match="damaged"):
+        read_thermal(path)

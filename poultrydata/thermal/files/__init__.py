@@ -13,7 +13,14 @@ import numpy as np
 from PIL import TiffImagePlugin as tiff
 
 from poultrydata.core.errors import InputError
-from poultrydata.media.images import IMAGE_SUFFIXES, Pixels, image_size, read_image, write_image
+from poultrydata.media.images import (
+    IMAGE_SUFFIXES,
+    Pixels,
+    image_size,
+    open_image,
+    read_image,
+    write_image,
+)
 from poultrydata.thermal.calibration import Size
 from poultrydata.thermal.files.flir import open_flir
 from poultrydata.thermal.files.matrices import MATRIX_SUFFIXES, is_matrix, read_matrix
@@ -120,7 +127,7 @@ def thermal_files(source: Path) -> dict[str, Path]:
 def _decoded(path: Path) -> Pixels | None:
     data, flags = path.read_bytes(), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     # OpenCV would take gigabytes on the word of a damaged header.
-    width, height = _tiff_size(data, path) if data[:2] in {b"II", b"MM"} else image_size(path)
+    width, height = _tiff_size(data, path) if data[:2] in {b"II", b"MM"} else _sound_size(path)
     if width * height > MAX_PIXELS:
         raise InputError(f"a thermal image may have at most {MAX_PIXELS:,} pixels.", file=path)
     try:
@@ -132,6 +139,13 @@ def _decoded(path: Path) -> Pixels | None:
             "this is a stack of frames.", file=path, fix="Export one frame in each file."
         )
     return pages[0] if pages else None
+
+
+def _sound_size(path: Path) -> Size:
+    with open_image(path) as picture:
+        if getattr(picture, "tile", None):
+            picture.verify()  # The lengths of a PNG's chunks.
+        return picture.size
 
 
 def _tiff_size(data: bytes, path: Path) -> Size:

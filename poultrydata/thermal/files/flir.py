@@ -18,6 +18,7 @@ from flyr import FlyrThermogram
 from flyr.picture_in_picture import parse_pip_info
 from flyr.records import RecordIndex, parse_flir_records
 from flyr.thermal import parse_camera_info
+from PIL.PngImagePlugin import PngImageFile
 
 from poultrydata.core.errors import InputError
 from poultrydata.media.images import Pixels, open_image
@@ -112,8 +113,15 @@ class FlirFile:
             if len(data) < 2 * width * height:
                 raise damaged(self.path)
             return np.frombuffer(data, "<u2", width * height).reshape(height, width)
+        try:  # OpenCV would take gigabytes on the word of a damaged header.
+            with PngImageFile(io.BytesIO(data)) as png:
+                png.verify()
+        except (OSError, SyntaxError, ValueError, IndexError):
+            raise damaged(self.path) from None
+        if png.size != (width, height):
+            raise damaged(self.path)
         counts = self._decoded(data, cv2.IMREAD_UNCHANGED)
-        if counts.shape != (height, width) or counts.dtype != np.uint16:
+        if counts.ndim != 2 or counts.dtype != np.uint16:
             raise damaged(self.path)
         # Most cameras write this PNG in the wrong byte order, but not all.
         return min(counts.byteswap(), counts, key=roughness)
