@@ -70,7 +70,8 @@ def predict(
     writable(comma_list(to))  # A mistyped format must not cost the run.
     if min_score is None:
         min_score = LABEL_SCORE if to else LEAST_SCORE
-    with (output_folder if to else output_file)(out, "predict", [source]) as staged:
+    inputs = [source, read.get("images", source)]
+    with (output_folder if to else output_file)(out, "predict", inputs) as staged:
         found = detectors.predict(
             detector, source, split=split, min_score=min_score, device=device, **read
         )

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from poultrydata.detectors.blueprint import Blueprint
 from poultrydata.detectors.recipe import Recipe
+
+Count = Annotated[int, Meta(ge=0, lt=2**53)]
 
 
 class Epoch(Struct):
     """`seconds` leaves validation out. Only some epochs are validated."""
 
-    number: int
+    number: Count
     loss: float
     seconds: float
     val_ap: float | None = None
@@ -23,9 +27,9 @@ class History(Struct):
 
     recipe: Recipe
     blueprint: Blueprint
-    images: int
-    boxes: int
-    steps: int
+    images: Count
+    boxes: Count
+    steps: Count
     device: str
     epochs: list[Epoch]
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from poultrydata import formats
 from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.formats.predictions import read_predictions
 from poultrydata.fusion import Settings, tune
 from poultrydata.harness.jobs import Job
+from poultrydata.harness.sources import renamed
 from poultrydata.harness.study import Contender, Study, fusion_name
 
 OK, NOT_RUN = "ok", "not run"
@@ -63,11 +63,11 @@ def gather(
 
 
 def _read_files(study: Study, contender: Contender, images: Dataset) -> Dataset:
-    files, renamed, order = contender.predictions, contender.classes, contender.model_classes
+    files, order = contender.predictions, contender.model_classes
     if isinstance(order, str) and study.locate(order).is_file():
         order = str(study.locate(order))
     # Its own names for classes stand in the truth until they are renamed.
-    truth = images.replace(classes=tuple(dict.fromkeys([*images.classes, *renamed])))
+    truth = images.replace(classes=tuple(dict.fromkeys([*images.classes, *contender.classes])))
     parts = [
         read_predictions(
             study.locate(file),
@@ -77,19 +77,17 @@ def _read_files(study: Study, contender: Contender, images: Dataset) -> Dataset:
         )
         for file in ([files] if isinstance(files, str) else files or [])
     ]
-    rename = {old: str(new) for old, new in renamed.items() if new is not None}
     found = _together(parts)
-    merged = formats.merge(found, rename=rename, drop=renamed.keys() - rename)
-    return merged.replace(problems=found.problems)
+    return renamed(found, contender.classes).replace(problems=found.problems)
 
 
 def _together(parts: Sequence[Dataset]) -> Dataset:
     """Predictions from several files on one table of images."""
-    mentioned = np.array([part.images["labelled"] for part in parts])
-    if (twice := mentioned.sum(axis=0) > 1).any():
+    covering = np.sum([part.images["labelled"] for part in parts], axis=0)
+    if (twice := covering > 1).any():
         raise InputError(f"two of its files cover {parts[0].images['file'][twice].iloc[0]}.")
     return parts[0].replace(
-        images=parts[0].images.assign(labelled=mentioned.any(axis=0)),
+        images=parts[0].images.assign(labelled=covering > 0),
         boxes=Boxes.concatenate([part.boxes for part in parts]),
         problems=dict.fromkeys(problem for part in parts for problem in part.problems),
     )

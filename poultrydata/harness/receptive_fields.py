@@ -72,6 +72,7 @@ class ReceptiveFields(Summarised):
 
 def receptive_field(
     images: Dataset | StrPath,
+    /,
     *weights: StrPath,
     out: StrPath | None = None,
     stride: int = FIELD_STRIDE,

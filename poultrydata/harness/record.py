@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 
 from poultrydata.core.errors import InputError
-from poultrydata.detectors.history import History
+from poultrydata.detectors.history import Count, History
 from poultrydata.media.output import write_whole
 
 VERSION = 1
@@ -36,7 +35,7 @@ class Record(msgspec.Struct, kw_only=True):
     machine: str
     history: History | None = None
     trained_alone: bool = True
-    parameters: Annotated[int, msgspec.Meta(ge=0, lt=2**53)] | None = None
+    parameters: Count | None = None
     gflops: float | None = None
     latency_ms: float | None = None
     runtime: str = ""

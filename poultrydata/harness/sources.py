@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from poultrydata import formats
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
 from poultrydata.core.summary import counted
 from poultrydata.detectors.pictures import with_pixels
-from poultrydata.harness.study import Data, Study
+from poultrydata.harness.study import Data, Name, Study
 from poultrydata.splitting import split
 
 USUAL_RATIOS = "7:2:1"
@@ -46,6 +48,12 @@ def load_source(study: Study, name: str) -> tuple[Dataset, list[str]]:
     return dataset, [f"{name}: {note}" for note in notes]
 
 
+def renamed(dataset: Dataset, classes: Mapping[str, Name | None]) -> Dataset:
+    """With a study's `classes` applied: each old name gets a new one, or None to be dropped."""
+    rename = {old: str(new) for old, new in classes.items() if new is not None}
+    return formats.merge(dataset, rename=rename, drop=classes.keys() - rename)
+
+
 def _read(study: Study, data: Data) -> Dataset:
     dataset = formats.load(
         study.locate(data.path),
@@ -54,10 +62,7 @@ def _read(study: Study, data: Data) -> Dataset:
         classes=None if data.class_names is None else list(map(str, data.class_names)),
         skip_bad=data.skip_bad,
     )
-    if not data.classes:
-        return dataset
-    rename = {old: str(new) for old, new in data.classes.items() if new is not None}
-    return formats.merge(dataset, rename=rename, drop=data.classes.keys() - rename)
+    return renamed(dataset, data.classes) if data.classes else dataset
 
 
 def _with_splits(study: Study, name: str, dataset: Dataset) -> tuple[Dataset, str]:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from poultrydata import PoultryDataError
 from poultrydata.detectors.blueprint import Blueprint
+from poultrydata.detectors.devices import device_named
 from poultrydata.detectors.geometry import Geometry
 from poultrydata.detectors.inference import WindowedDetector
 
@@ -51,3 +52,9 @@ def test_a_broken_network_fails_and_does_not_score_zero():
     detector = WindowedDetector(lambda windows: np.full((1, 3, 6), np.nan), blueprint, "")
     with pytest.raises(PoultryDataError, match="not numbers"):
         detector.detect([np.zeros((64, 64, 3), np.uint8)])
+
+
+def test_a_device_may_be_named_as_for_ultralytics():
+    assert [device_named(name) for name in ("1", "CPU", "cuda:2")] == ["cuda:1", "cpu", "cuda:2"]
+    with pytest.raises(PoultryDataError, match="no device called 'gpu'"):
+        device_named("gpu")

@@ -96,3 +96,13 @@ def test_every_layout_of_an_export_gives_the_same_box(output, metadata, tmp_path
 def test_an_export_of_unknown_meaning_is_refused(metadata, tmp_path):
     with pytest.raises(poultry.InputError, match=r"a\.onnx"):
         poultry.load_detector(constant_onnx(tmp_path / "a.onnx", np.full((7, 20), 0.5), **metadata))
+
+
+def test_an_export_with_damaged_text_is_refused_quietly(tmp_path, capfd):
+    path = constant_onnx(tmp_path / "a.onnx", np.zeros((1, 7)))
+    whole = path.read_bytes()
+    for word in (b"names", b"Constant"):
+        path.write_bytes(whole.replace(word, b"\xff" + word[1:]))
+        with pytest.raises(poultry.InputError, match=r"a\.onnx"):
+            poultry.load_detector(path)
+    assert capfd.readouterr().out == ""

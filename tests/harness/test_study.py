@@ -177,3 +177,13 @@ def test_files_of_version_1_open():
     record = read_record(VERSION_1)
     assert record.history.blueprint.detector == "yolo11n"
     assert record.history.epochs[0].val_ap is not None
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text[:99], lambda text: text.replace('"images": ', '"images": 1' + "0" * 30)],
+)
+def test_a_damaged_record_is_named(tmp_path, damage):
+    (tmp_path / "record.json").write_text(damage((VERSION_1 / "record.json").read_text()))
+    with pytest.raises(poultry.InputError, match=r"record\.json: this record is damaged"):
+        read_record(tmp_path)

@@ -19,7 +19,7 @@ def test_its_files_build_and_plan_as_written(labels, cli, tmp_path, monkeypatch)
     assert cli("init", labels).status == 0
     assert cli("build", "manifest.yaml", "--out", "release").status == 0
     assert poultry.load("release").class_counts() == poultry.load(labels).class_counts()
-    assert AWKWARD[2] in (tmp_path / "manifest.yaml").read_text(encoding="utf-8")
+    assert "암탉" in (tmp_path / "manifest.yaml").read_text(encoding="utf-8")
     jobs = cli("benchmark", "study.yaml", "--out", "runs", "--dry-run", "--json").json["jobs"]
     assert [job["detector"] for job in jobs] == ["yolo11n", "yolov8n"]
 
