@@ -47,9 +47,6 @@ class Vocabulary:
                 np.concatenate([self._settle(part)[0] for part in parts]), points, self._centres
             )
 
-    def __len__(self) -> int:
-        return len(self._centres)
-
     def encode(self, sketch: Sketch) -> NDArray[np.void]:
         """A `CODE` for each keypoint."""
         points = (np.hstack(sketch.halves) - self._mean) @ self._axes
