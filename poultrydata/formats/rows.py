@@ -51,7 +51,8 @@ def data_rows(data: bytes) -> Iterator[tuple[int, list[str]]]:
     above: list[tuple[int, list[str]]] = []
     rows = split_rows(data)
     for line, cells in rows:
-        if len(cells) > 1 and sum(map(is_number, cells)) * 2 > len(cells):
+        is_damaged = cells[0].isdecimal() and any(cell.startswith("0.") for cell in cells)
+        if is_damaged or (len(cells) > 1 and sum(map(is_number, cells)) * 2 > len(cells)):
             yield line, cells
             yield from rows
             return

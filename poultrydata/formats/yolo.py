@@ -144,7 +144,8 @@ def _joined(sheets: Sequence[Sheet]) -> np.ndarray:
 
 def _spill(boxes: np.ndarray) -> float:
     """How far the boxes reach outside the picture, on average."""
-    return float(np.mean(np.maximum(abs(boxes[:, :2] - 0.5) + boxes[:, 2:] / 2 - 0.5, 0)) * 10)
+    centres, sizes = np.hsplit(np.nan_to_num(boxes).clip(-1, 2), 2)  # One wild row must not decide.
+    return float(np.mean(np.maximum(abs(centres - 0.5) + sizes / 2 - 0.5, 0)) * 10)
 
 
 def encode(dataset: Dataset, image_paths: Sequence[str]) -> Iterator[bytes]:

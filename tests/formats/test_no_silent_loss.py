@@ -43,6 +43,7 @@ def test_rarer_dialects(tmp_path, files):
         ("l.csv", f'{HEADER}\na.jpg,hen,1,2,3,"4\na.jpg,hen,1,2,3,4\n', "line 2: a quote"),
         ("a.txt", ROW.replace("\n", " ") * 2, "several boxes"),
         ("det.txt", '1,-1,"1,079",20,40,40,0.9\n', "079' is not a number"),
+        ("a.txt", f"0 0.15 ? ? ?\n{ROW}", "line 1: .* not a number"),
         ("l.csv", 'a.jpg,1,2,3,4,"hen\na.jpg,1,2,3,4,hen\n', "line 1: a quote"),
         ("l.csv", "file,class,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,hen,1,2,9,3,8,9,0,8\n", "not a table"),
     ],
