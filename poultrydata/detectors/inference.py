@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 from poultrydata.core.boxes import Boxes
 from poultrydata.core.errors import PoultryDataError
 from poultrydata.detectors.blueprint import Blueprint
+from poultrydata.detectors.defaults import LEAST_SCORE
 from poultrydata.detectors.geometry import Tile
 from poultrydata.fusion import nms
 from poultrydata.media.images import Pixels
-
-# Low enough that the whole precision-recall curve is there to be scored.
-LEAST_SCORE = 0.001
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,9 @@ class WindowedDetector:
         owned = []
         for tile, candidates in found:
             if np.isnan(candidates[:, 4]).any():
-                raise PoultryDataError("The network gives scores that are not numbers.")
+                raise PoultryDataError(
+                    f"{self.blueprint.detector} gives scores that are not numbers."
+                )
             rows = candidates[candidates[:, 4] >= self.least_score].astype(np.float64)
             rows = rows[np.isfinite(rows).all(axis=1)]
             rows[:, :4] += (tile.x, tile.y) * 2

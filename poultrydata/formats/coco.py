@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
@@ -36,7 +37,6 @@ _LIST_KEY = rb'"annotations"\s*:'
 _BOXES_AT_ONCE = 50_000
 _WORTH_SCANNING = 16_000_000  # Bytes. Below this, the parser is done before numba is imported.
 _PLAIN_KEYS = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "ignore"}
-_TOO_MANY_SPECKS = 50  # This many boxes do not all lie within the first pixel.
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -166,7 +166,7 @@ class _Columns:
 
     def _outline(self, mark: int, item: _Annotation) -> None:
         """Give an annotation without a box that of its polygons or its mask."""
-        with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        with suppress(ValueError, TypeError, LookupError, OverflowError, RecursionError):
             if shape := msgspec.json.decode(item.segmentation):
                 is_mask = isinstance(shape, dict)
                 left, top, right, bottom = bounds(*(_mask if is_mask else _polygons)(shape))
@@ -199,6 +199,9 @@ def read(file: LabelFile) -> list[Sheet]:
         document = parse_json(file, _File)
         found = _Columns.parsed(file, document.annotations or [])
         document.annotations = document.annotations and []
+        if document.annotations is None and _MARKER in file.data:
+            cause = 'its boxes are not under the key "annotations".'
+            raise file.error(cause, file.line_of(_MARKER, 0), "Rename their key.")
     rows = _places(found.image, found.image_ids, document.images, "image", file)
     categories = _places(found.category, found.category_ids, document.categories, "category", file)
 
@@ -218,8 +221,6 @@ def read(file: LabelFile) -> list[Sheet]:
         sheets[rows[mark]].converted(kind)
     names = np.array([str(category.name).strip() for category in document.categories], object)
     is_predicted = 0 < found.scored == len(rows)
-    # Some converters from YOLO forget to multiply by the image's size.
-    are_fractions = len(rows) >= _TOO_MANY_SPECKS and bool(found.corners.max() < 1.01)
 
     order = np.argsort(rows, kind="stable")
     corners, classes = found.corners[order], names[categories[order]].tolist()
@@ -228,14 +229,14 @@ def read(file: LabelFile) -> list[Sheet]:
     for sheet, (start, stop) in zip(sheets, pairwise(offsets), strict=True):
         sheet.classes, sheet.corners = classes[start:stop], corners[start:stop]
         sheet.marks, sheet.predicted = order[start:stop], is_predicted
-        sheet.fractions = are_fractions
         sheet.extra = {name: column[start:stop] for name, column in extra.items()} or None
     return sheets
 
 
 def _scan(file: LabelFile) -> tuple[_File, _Columns] | None:
     """A large file whose annotations are plain boxes, without a Python object for each."""
-    if len(file.data) < _WORTH_SCANNING or not (key := re.search(_LIST_KEY, file.data)):
+    least = _WORTH_SCANNING // 16 if "numba" in sys.modules else _WORTH_SCANNING
+    if len(file.data) < least or not (key := re.search(_LIST_KEY, file.data)):
         return None
     from poultrydata.formats.uniform_lists import read_uniform_list
 

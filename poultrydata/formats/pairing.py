@@ -8,7 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+
+import msgspec
 
 from poultrydata.core.dataset import SPLITS
 from poultrydata.core.errors import InputError
@@ -21,15 +22,14 @@ from poultrydata.formats.naming import (
     split_suffix,
     stem_key,
 )
-from poultrydata.formats.recognition import home
-from poultrydata.formats.sheet import Sheet
+from poultrydata.formats.sheet import Sheet, home
 from poultrydata.formats.table import FORMATS
 
 _PARTNER_WORDS = {"tir", "thermal", "ir", "infrared", "depth", "mask", "masks", "vis", "preview"}
 _SEQUENCES = {"mot", "bytetrack"}
 
 
-class _Claim(NamedTuple):
+class _Claim(msgspec.Struct, gc=False):
     """Where a sheet's image should be."""
 
     sheet: Sheet
@@ -50,6 +50,8 @@ def pair(sheets: Sequence[Sheet], images: dict[str, str]) -> list[InputError]:
     Returns:
         An error for each sheet that fits several images equally well. These get no image.
     """
+    for sheet in sheets:
+        sheet.name = sheet.name.replace("\\", "/")
     claims = list(map(_claim, sheets))
     errors = _Pairing(claims, images).run() if images else []
     refused = {error.file for error in errors}
@@ -60,8 +62,6 @@ def pair(sheets: Sequence[Sheet], images: dict[str, str]) -> list[InputError]:
 
 
 def _claim(sheet: Sheet) -> _Claim:
-    if "\\" in sheet.name:
-        sheet.name = sheet.name.replace("\\", "/")
     if sheet.per_image:
         folder, _, base = sheet.label.rpartition("/")
         return _Claim(sheet, place(folder), stem_key(base.rpartition(".")[0]))
@@ -133,7 +133,9 @@ class _Pairing:
         left = [c for c in self.claims if not c.sheet.image and c.sheet.label not in refused]
         left = [c for c in left if c.sheet.name and c.sheet.per_image]
         taken = {(c.sheet.format, c.sheet.image) for c in self.claims} if left else set()
-        wishes = [(c.sheet, self._best(c._replace(stem=stem_key(c.sheet.name)))) for c in left]
+        wishes = [
+            (c.sheet, self._best(_Claim(c.sheet, c.place, stem_key(c.sheet.name)))) for c in left
+        ]
         counts = Counter((sheet.format, *best) for sheet, best in wishes)
         for sheet, best in wishes:
             if len(best) == 1 == counts[key := (sheet.format, *best)] and key not in taken:
@@ -237,9 +239,13 @@ def _is_whole_and_part(sheets: list[Sheet]) -> bool:
 
 def _own_name(sheet: Sheet) -> str:
     if not sheet.per_image:
+        if "/" not in sheet.name and sheet.name.strip("."):
+            return sheet.name
         return "/".join(part for part in sheet.name.split("/") if part.strip(".")) or "_"
-    stem, suffix = split_suffix(sheet.label.rpartition("/")[2].rpartition(".")[0])
-    return stem + (suffix or split_suffix(sheet.name)[1] or ".jpg")
+    stem = sheet.label.rpartition("/")[2].rpartition(".")[0]
+    if "." in stem and split_suffix(stem)[1]:
+        return stem
+    return stem + (split_suffix(sheet.name)[1] or ".jpg")
 
 
 def _missing_name(sheet: Sheet, beside: dict[str, str]) -> str:

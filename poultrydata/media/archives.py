@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import lzma
 import shutil
 import tempfile
@@ -20,7 +21,24 @@ MAX_EXPANSION = 200  # Times the archive's own size. XML labels shrink about twe
 ALWAYS_ALLOWED_BYTES = 64 * 2**20
 
 _UTF8_FLAG = 0x800
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OSError,
+)
+# Bad data, a bad offset, or a name that clashes or is too long; unlike, say, a full disk.
+_FAULTS_OF_THE_ZIP = {
+    None,
+    errno.EINVAL,
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.ENAMETOOLONG,
+}
 
 
 def unpacked(path: Path) -> Path:
@@ -28,16 +46,21 @@ def unpacked(path: Path) -> Path:
     try:
         with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.infolist() if not m.filename.endswith(("/", "\\"))]
-            content = [(member.filename, member.CRC, member.file_size) for member in members]
+            named = dict(zip(_names(members, path), members, strict=True))
+            content = [(name, member.CRC, member.file_size) for name, member in named.items()]
             folder = cache_folder("archives") / hash_value(content)[:24]
             if not folder.is_dir():
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 _check_size(members, path, shutil.disk_usage(folder.parent).free)
-                _unpack(archive, dict(zip(_names(members, path), members, strict=True)), folder)
+                _unpack(archive, named, folder)
             return folder
+    except InputError:
+        raise
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno not in _FAULTS_OF_THE_ZIP:
+            raise
         raise InputError(
-            f"this zip cannot be unpacked: {error}.",
+            f"this zip cannot be unpacked: {getattr(error, 'strerror', None) or error}.",
             file=path,
             fix="Download it again, or unpack it yourself and give the folder.",
         ) from None
@@ -63,7 +86,7 @@ def _names(members: list[zipfile.ZipInfo], path: Path) -> list[str]:
     legacy = [
         i for i, m in enumerate(members) if not (m.flag_bits & _UTF8_FLAG or names[i].isascii())
     ]
-    with suppress(InputError, UnicodeError, ValueError):
+    with suppress(ValueError):
         stored = "\n".join(names[i] for i in legacy).encode("cp437")
         decoded = dict(zip(legacy, decode_text(stored, path).split("\n"), strict=True))
         names = [decoded.get(i, name) for i, name in enumerate(names)]

@@ -42,11 +42,21 @@ def _number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
     return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
 
 
+def _text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
+    # JSON escapes an emoji as two halves, which this joins.
+    halves = str(loader.construct_scalar(node)).encode("utf-16", "surrogatepass")
+    if broken := re.search("[\0\ud800-\udfff]", text := halves.decode("utf-16", "surrogatepass")):
+        problem = f"{broken[0]!r} is no letter"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    return text
+
+
 def _boolean(_: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
     # A class may well be called "no" or "on".
     return {"true": True, "false": False}.get(node.value.lower(), node.value)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:str", _text)
 _Loader.add_constructor("tag:yaml.org,2002:int", _number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _number)
 _Loader.add_constructor("tag:yaml.org,2002:bool", _boolean)
@@ -108,13 +118,14 @@ def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
             raise InputError(f"its aliases expand to over {MAX_YAML_VALUES:,} values.", file=path)
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
+        is_syntax = isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError)
         raise InputError(
             f"this is not valid YAML: {error.problem}.",
             file=path,
             line=error.problem_mark.line + 1 if error.problem_mark else None,
-            fix="Indent with spaces, and put Windows paths in single quotes.",
+            fix="Indent with spaces, and put Windows paths in single quotes." if is_syntax else "",
         ) from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         if isinstance(error, InputError):
             raise
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
@@ -183,7 +194,7 @@ def _choices(info: Any, steps: list[str]) -> list[str]:
 def _line_of(node: yaml.Node, steps: list[str]) -> int:
     line = node.start_mark.line
     for step in steps:
-        if isinstance(node, yaml.SequenceNode) and step.isdigit():
+        if isinstance(node, yaml.SequenceNode) and step.isdecimal() and int(step) < len(node.value):
             node = node.value[int(step)]
             line = node.start_mark.line
         elif isinstance(node, yaml.MappingNode):

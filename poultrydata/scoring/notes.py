@@ -8,7 +8,7 @@ import numpy as np
 
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.summary import counted
-from poultrydata.formats.prediction_fit import class_votes, misplaced_class
+from poultrydata.formats.predictions.fit import class_votes, misplaced_class
 from poultrydata.scoring.counting import cap_matters, noticed_floor
 from poultrydata.scoring.groups import Groups
 from poultrydata.scoring.intervals import FEW_GROUPS, Resampling
@@ -104,9 +104,10 @@ def about_settings(results: tuple[Result, ...]) -> Iterator[str]:
         )
     if untuned := [result for result in results if result.thresholds.source == "default"]:
         who = "" if len(untuned) == len(results) else " for " + ", ".join(r.name for r in untuned)
+        scores = " or ".join(dict.fromkeys(f"{r.thresholds.detection:g}" for r in untuned))
         yield (
             f"No validation predictions chose the thresholds{who}, so precision, recall, F1 and "
-            f"counts are at a score of {untuned[0].thresholds.detection}. AP needs no threshold."
+            f"counts are at a score of {scores}. AP needs no threshold."
         )
 
 
@@ -119,7 +120,7 @@ def _signs_of_misreading(result: Result) -> Iterator[str]:
             f"{result.name}: boxes are repeated exactly, and the repeats count as false alarms. "
             "Ultralytics adds to the text files of an earlier run in the same folder."
         )
-    weakest = np.nanmin(result.curves.precision[:, 0, AT_50].mean(axis=1))
+    weakest = np.nanmin(result.curves.ap[:, 0, AT_50])
     if weakest < _SUSPECT_AP50 and len(truth.classes) > 1:
         classes = len(truth.classes)
         votes = class_votes(boxes, classes, truth.boxes, classes)

@@ -16,7 +16,7 @@ from poultrydata import formats
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.errors import InputError, suggest
 from poultrydata.core.summary import counted
-from poultrydata.formats.predictions import ModelClasses, Predictions, read_predictions
+from poultrydata.formats.predictions import ModelClasses, Predictions, read_ahead, read_predictions
 from poultrydata.media.output import StrPath
 
 Models = Predictions | Mapping[str, Predictions] | Sequence[Predictions]
@@ -103,18 +103,20 @@ def select(
 ) -> Selection:
     """Read everything and set the scored images apart. `evaluate` describes the arguments."""
 
-    def read(truth: Dataset, models: Mapping[str, Predictions], split: str | None) -> Part:
-        joined = {
-            name: read_predictions(
-                one, truth, split=split, classes=classes, first_class=first_class
-            )
-            for name, one in models.items()
-        }
-        return Part(truth, joined)
+    def read(
+        truth: Dataset | StrPath, models: Mapping[str, Predictions], split: str | None
+    ) -> Part:
+        with read_ahead(models.values()) as sources:
+            labels = load_truth(truth)
+            joined = [
+                read_predictions(one, labels, split=split, classes=classes, first_class=first_class)
+                for one in sources
+            ]
+        return Part(labels, dict(zip(models, joined, strict=True)))
 
     if split not in (None, "all", *SPLITS):
         raise InputError(f"There is no split {split!r}.", fix=suggest(str(split), (*SPLITS, "all")))
-    everything = read(load_truth(truth), models, split)
+    everything = read(truth, models, split)
     split, in_split = _choose_split(everything, split)
     scored, copies, notes = _originals(everything, in_split)
     if not scored.any():
@@ -226,8 +228,22 @@ def _originals(part: Part, chosen: Mask) -> tuple[Mask, Mask, list[str]]:
 def _refuse_shared_images(truth: Dataset, scored: Mask, held: Dataset, in_held: Mask) -> None:
     column = "file" if truth is held else "path"
     shared = set(truth.images[column][scored]) & set(held.images[column][in_held]) - {""}
+    if not shared and truth is not held:  # The same labels given twice, or without their images.
+        ours, theirs = _labels(truth, scored), _labels(held, in_held)
+        if 2 * len(ours & theirs) > min(len(ours), len(theirs)):
+            shared = {name for name, _ in ours & theirs}
     if shared:
         raise InputError(
             f"{min(shared)} is both in the validation set and among the images that are scored.",
             fix="Settings must be chosen on other images. Give a separate validation set.",
         )
+
+
+def _labels(dataset: Dataset, chosen: Mask) -> set[tuple[str, bytes]]:
+    """The name and the boxes of each chosen image that has boxes."""
+    files, boxes = (
+        dataset.images["file"].tolist(),
+        np.split(dataset.boxes.xyxy, dataset.offsets[1:]),
+    )
+    rows = np.flatnonzero(chosen & (dataset.box_counts > 0)).tolist()
+    return {(files[row].rpartition("/")[2], boxes[row].tobytes()) for row in rows}

@@ -15,11 +15,12 @@ from poultrydata.core.errors import CheckFailedError, InputError, suggest
 from poultrydata.formats import as_dataset
 from poultrydata.leakage import Grouping
 from poultrydata.leakage.grouping import TIME_BLOCK
-from poultrydata.leakage.provenance import column_keys, read_provenance
+from poultrydata.leakage.keys import column_keys
+from poultrydata.leakage.provenance import read_provenance
 from poultrydata.splitting.amounts import measure
 from poultrydata.splitting.balance import FREE, deal
 from poultrydata.splitting.chronological import IN_GAP, cut, find_timelines
-from poultrydata.splitting.ratios import Ratios, read_ratios
+from poultrydata.splitting.ratios import USUAL_RATIOS, Ratios, read_ratios
 from poultrydata.splitting.units import LEFT_OUT, UNKNOWN, Grouper, group_numbers, leave_out
 
 _NAMES = np.array([*SPLITS, ""], dtype=object)  # FREE, which is -1, picks the last.
@@ -28,7 +29,7 @@ _TEST = SPLITS.index("test")
 
 def split(
     dataset: Dataset | str | os.PathLike[str],
-    ratios: Ratios = (7, 2, 1),
+    ratios: Ratios = USUAL_RATIOS,
     *,
     by: str | None = None,
     seed: int = 0,
@@ -108,7 +109,9 @@ def folds(
     grouper.require_groups(dataset, count, f"{count} folds need")
     group = group_numbers(dataset)
     fixed = np.full(group.max() + 1, FREE)
-    fold = deal(measure(dataset, group, stratify), np.ones(count), fixed, seed)[group] + 1
+    amounts = measure(dataset, group, stratify)
+    amounts = replace(amounts, train_price=0 * amounts.train_price)  # No one fold is train.
+    fold = deal(amounts, np.ones(count), fixed, seed)[group] + 1
     return [
         dataset.with_columns(split=np.where(fold == number, "val", "train"), fold=fold)
         for number in range(1, count + 1)
@@ -123,14 +126,19 @@ def _prepared(source: Dataset | str | os.PathLike[str], stratify: list[str], kee
     for column in stratify:
         column_keys(dataset.images, column)  # A typing error should not wait for the pixels.
     problems = [problem for problem in dataset.problems if problem.code != LEFT_OUT]
-    if keep:
-        return dataset.replace(problems=problems)
+    if len(problems) < len(dataset.problems):
+        dataset = dataset.replace(problems=problems)
+    has_traces = TIME_BLOCK in dataset.images or any(
+        np.asarray(dataset.images[column]).any() for column in ("split", "group")
+    )
+    if keep or not has_traces:
+        return dataset
     images = dataset.images.drop(columns=TIME_BLOCK, errors="ignore").assign(split="")
     # Groups stay, as the user may have joined some. These two kinds hold no such knowledge.
     if TIME_BLOCK in dataset.images:
         images["group"] = images["group"].str.replace(r" \((train|val|test)\)$", "", regex=True)
     images["group"] = images["group"].mask(images["group"] == UNKNOWN, "")
-    return dataset.replace(images=images, problems=problems)
+    return dataset.replace(images=images)
 
 
 def _parts(dataset: Dataset) -> NDArray[np.int64]:
@@ -245,13 +253,14 @@ def _by_time(
     column: str | None,
 ) -> Dataset:
     provenance = read_provenance(dataset, pattern=grouper.pattern, ignore=grouper.ignore)
-    part = cut(find_timelines(dataset, provenance, column), shares, gap)
+    timelines = find_timelines(dataset, provenance, column, int(np.count_nonzero(shares)))
+    part = cut(timelines, shares, gap)
     dataset = dataset.with_columns(split=_NAMES[part], **{TIME_BLOCK: _NAMES[part]})
     dataset = leave_out(dataset, part == IN_GAP, "It lies in the gap between two splits.")
 
     def repeats(grouping: Grouping) -> NDArray[np.bool_]:
         part = pd.Series(_parts(grouping.dataset))
-        earliest = part.groupby(grouping.components(("identical", "copy"))).transform("min")
+        earliest = part.groupby(grouping.families).transform("min")
         return (part > earliest).to_numpy()
 
     grouping = _settled(dataset, grouper, repeats, "It repeats a picture of an earlier split.")

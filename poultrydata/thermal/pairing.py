@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -17,15 +18,16 @@ from poultrydata.core.errors import InputError, Problem, suggest
 from poultrydata.core.parallel import parallel_map
 from poultrydata.media.images import IMAGE_SUFFIXES, image_size
 from poultrydata.thermal import names
-from poultrydata.thermal.files import MATRIX_SUFFIXES, thermal_files
-from poultrydata.thermal.flir import open_flir
+from poultrydata.thermal.defaults import MAX_GAP_SECONDS
+from poultrydata.thermal.files import thermal_files
+from poultrydata.thermal.files.flir import open_flir
+from poultrydata.thermal.files.matrices import MATRIX_SUFFIXES, is_matrix
 
 StrPath = str | os.PathLike[str]
 Source = Dataset | StrPath
 Files = dict[str, str]  # From a file's name in its folder to its path.
 
 METHODS = ("name", "time")
-MAX_GAP_SECONDS = 0.5
 UNPAIRED_RGB, UNPAIRED_THERMAL = "unpaired-rgb", "unpaired-thermal"
 
 # Of two exports of one capture, the one more likely to hold temperatures is taken.
@@ -66,6 +68,8 @@ def pair(
         raise InputError(f"Files cannot be paired by {by!r}.", fix=suggest(by, METHODS))
     if pattern is not None and by != "name":
         raise InputError("A pattern pairs files by name.", fix="Give --pattern or --by, not both.")
+    if not (max_gap >= 0 and math.isfinite(clock_offset)):
+        raise InputError("The largest gap and the clock's offset are seconds, the gap 0 or more.")
     dataset = open_images(rgb)
     folder = None if isinstance(rgb, Dataset) or not Path(rgb).is_dir() else Path(rgb)
     place = None if isinstance(thermal, Dataset) or thermal is None else Path(thermal)
@@ -117,7 +121,14 @@ def open_images(source: Source) -> Dataset:
         return Dataset((), pd.DataFrame([row | {"labelled": False}]))
     from poultrydata.formats import load
 
-    return load(path)
+    try:
+        return load(path)
+    except InputError as error:
+        if not (error.file and is_matrix(Path(error.file))):
+            raise
+    # A text matrix with an image's name was taken for its YOLO labels.
+    dataset = load(path, skip_bad=True)
+    return dataset.replace(problems=[p for p in dataset.problems if not is_matrix(path / p.file)])
 
 
 def _paths(source: Source) -> Files:

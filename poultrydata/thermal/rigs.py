@@ -11,8 +11,8 @@ import numpy as np
 
 from poultrydata.core.errors import InputError
 from poultrydata.media.images import Pixels, read_image
-from poultrydata.thermal.calibration import Calibration, Size, load_calibration, same_shape
-from poultrydata.thermal.flir import FlirFile, open_flir
+from poultrydata.thermal.calibration import Calibration, Size, load_calibration
+from poultrydata.thermal.files.flir import FlirFile, open_flir
 
 CalibrationSource = Calibration | str | os.PathLike[str]
 # Takes the path of a thermal file, the size of its RGB partner and its own.
@@ -72,20 +72,6 @@ def require_flir(path: str) -> FlirFile:
     return flir
 
 
-def same_view(path: str, labelled_size: Size, thermal_size: Size) -> Calibration:
-    """For boxes drawn on the picture of a thermal file, which may be its values enlarged."""
-    if min(labelled_size) < 1:
-        labelled_size = thermal_size
-    if not same_shape(labelled_size, thermal_size):
-        raise InputError(
-            "its boxes were drawn on a picture of {}×{}, which is not its {}×{} thermal image "
-            "resized.".format(*labelled_size, *thermal_size),
-            file=path,
-            fix="Label the photos that `poultrydata thermal pair --out` takes out of FLIR files.",
-        )
-    return _registered(path, labelled_size, thermal_size)
-
-
 def _registered(path: str, rgb_size: Size, thermal_size: Size) -> Calibration:
     return Calibration.from_scale(np.divide(thermal_size, rgb_size), 0, rgb_size, thermal_size)
 
@@ -98,5 +84,6 @@ def _unknown(path: str, rgb_size: Size, thermal_size: Size) -> Calibration:
     raise InputError(
         "Two cameras never see quite the same view, so the boxes need a calibration.",
         fix="Make one with `poultrydata thermal calibrate`, and give it as --calibration FILE. "
-        "For pairs that are registered already, give --calibration registered.",
+        "For photos from FLIR files give --calibration flir, and for pairs that are registered "
+        "already --calibration registered.",
     )

@@ -25,7 +25,7 @@ NUMBERED = PLAIN.with_columns(coco_id=[7, 3, 5]).replace(
 @pytest.fixture(params=["parsed", "scanned"])
 def read(tmp_path, request, monkeypatch):
     if request.param == "scanned":
-        monkeypatch.setattr("poultrydata.formats.prediction_results.WORTHWHILE_BYTES", 0)
+        monkeypatch.setattr("poultrydata.formats.predictions.results.WORTHWHILE_BYTES", 0)
 
     def run(truth, *entries, **options):
         usual = {"image_id": 608, "category_id": "hen", "bbox": [1, 2, 30, 40], "score": 0.5}
@@ -96,12 +96,19 @@ def test_classes_are_joined(read, truth, ids, options, expected):
         (PLAIN, [{"score": None}], "entry 1, `score`"),
         (PLAIN, [{"score": float("nan")}], "line 1: .*not a finite number"),
         (PLAIN, [{"score": "nan"}], "entry 1 .*not a finite number"),
+        (PLAIN, [{}, {"bbox": [1, 2, 1e300, 1e300]}], "entry 2 .*huge"),
+        (PLAIN, [{"image_id": "\ud800"}], "not valid JSON"),
         (PLAIN, [{"bbox": [0.1, 0.2, 0.3, 0.4]}], "shares of the image"),
     ],
 )
 def test_refusals_name_the_file_and_the_cause(read, truth, entries, words):
     with pytest.raises(InputError, match=f"(?s)model.json.*{words}"):
         read(truth, *entries)
+
+
+def test_names_match_however_their_accents_are_composed(read):
+    truth = dataset(BOXES, 2, file=["a.jpg", "poule\u0301.jpg"])
+    assert read(truth, {"image_id": "poul\xe9"}).boxes.image.tolist() == [1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -170,7 +177,7 @@ ENTRIES = as_coco(FUZZED, detect(FUZZED))[1]
 @given(data=mutations(json.dumps(ENTRIES[::3]).encode()), scanned=st.booleans())
 def test_a_damaged_file_is_scored_or_refused(tmp_path, monkeypatch, data, scanned):
     limit = 0 if scanned else 10**9
-    monkeypatch.setattr("poultrydata.formats.prediction_results.WORTHWHILE_BYTES", limit)
+    monkeypatch.setattr("poultrydata.formats.predictions.results.WORTHWHILE_BYTES", limit)
     (tmp_path / "model.json").write_bytes(data)
     truth = FUZZED.with_columns(coco_id=range(1, 5))
     try:

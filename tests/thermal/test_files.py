@@ -1,12 +1,17 @@
+import struct
+
 import cv2
 import flyr
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from poultrydata import InputError
 from poultrydata.media.images import write_image
 from poultrydata.thermal import Radiometry, read_thermal, thermal_size, write_thermal
-from poultrydata.thermal.flir import open_flir
+from poultrydata.thermal.files.flir import open_flir
 
 SCENE = np.round(20 + np.add.outer(np.arange(6) * 2.5, np.arange(8) * 0.25), 2).astype(np.float32)
 
@@ -28,15 +33,31 @@ EXPORTS = {
     "numbered": [",1,2,3,4,5,6,7,8", *(f"{n},{row}" for n, row in enumerate(ROWS, 1))],
     "numbered columns": ["0,1,2,3,4,5,6,7", *ROWS],
     "named columns": [",".join(f"C{n}" for n in range(8)), *ROWS],
+    "rows in quotes": [f'"{row}"' for row in ROWS],
+    "exponents": [" ".join(f"{value:+.18e}" for value in row) for row in SCENE],
+    "padded by a spreadsheet": ["Emissivity,0.95,,,,,,", ",,,,,,,", *ROWS, "Max,34.25,,,,,,"],
     "fahrenheit": ["Temperatures in °F", *text_of(SCENE * 1.8 + 32)],
 }
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_matrices_as_they_are_exported(tmp_path, name, encoding):
     (tmp_path / "a.csv").write_bytes("\r\n".join(EXPORTS[name]).encode(encoding))
     np.testing.assert_allclose(Radiometry().celsius(tmp_path / "a.csv"), SCENE, atol=0.01)
+
+
+@settings(max_examples=40)
+@given(
+    arrays(np.float64, (4, 5), elements=st.floats(-1e6, 1e6) | st.just(np.nan)),
+    st.sampled_from(["%.1f", "%.3f", "%9.4f", "%.18e", "%.25f"]),
+    st.sampled_from(",;\t "),
+)
+def test_numbers_are_read_as_numpy_reads_them(tmp_path_factory, values, form, separator):
+    path = tmp_path_factory.getbasetemp() / "numbers.csv"
+    np.savetxt(path, values, form, separator)
+    expected = np.loadtxt(path, np.float32, delimiter=separator.strip(" ") or None)
+    np.testing.assert_allclose(read_thermal(path).values, expected, rtol=2e-7, atol=1e-37)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +68,7 @@ def test_matrices_as_they_are_exported(tmp_path, name, encoding):
         ([*ROWS[:2], ROWS[2].replace("25.50", "hot"), *ROWS[3:]], "line 3: 'hot' is not"),
         ([*ROWS, "Frame 2", *ROWS], "one frame"),
         (text_of(SCENE, ",", ","), "both the pixels and their decimals"),
+        ([f"12:0{n},{row}" for n, row in enumerate(ROWS)], "line 1: '12:00' is not a number"),
         (["file,farm", "a.jpg,north"], "not a matrix"),
         ([], "not a matrix"),
     ],
@@ -156,3 +178,33 @@ def test_a_flir_file_cut_short_is_refused(samples, tmp_path, kept):
     (tmp_path / "a.jpg").write_bytes(data[:kept])
     with pytest.raises(InputError, match="damaged"):
         Radiometry().celsius(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("offset", [0x20, 0x58, 0x5C])  # Emissivity, and two Planck constants.
+def test_a_flir_file_with_impossible_settings_is_refused(samples, tmp_path, offset):
+    original = samples / "thermal-flir-reference" / "ducks.jpg"
+    data, flir = bytearray(original.read_bytes()), open_flir(original)
+    settings = flir.records[flyr.records.RecordIndex.CAMERA_INFO.value][2]
+    at = data.index(flir.block[settings : settings + 64]) + offset
+    data[at : at + 4] = np.float32("nan").tobytes()
+    (tmp_path / "a.jpg").write_bytes(data)
+    with pytest.raises(InputError, match="no possible temperature"):
+        read_thermal(tmp_path / "a.jpg")
+
+
+def test_a_tiff_that_claims_gigabytes_is_refused(tmp_path):
+    data = write_thermal(tmp_path / "a", SCENE).read_bytes()
+    for tag, side in ((256, 8), (257, 6)):
+        data = data.replace(*(struct.pack("<HHIH", tag, 3, 1, n) for n in (side, 30_000)))
+    (tmp_path / "a.tiff").write_bytes(data)
+    with pytest.raises(InputError, match="at most"):
+        read_thermal(tmp_path / "a.tiff")
+
+
+def test_a_png_chunk_that_claims_gigabytes_is_not_decoded(tmp_path, monkeypatch):
+    data = bytearray((path := write_thermal(tmp_path / "a", CENTIKELVIN)).read_bytes())
+    data[data.index(b"IDAT") - 4] = 0x7F
+    path.write_bytes(data)
+    monkeypatch.delattr(cv2, "imdecodemulti")
+    with pytest.raises(InputError, match="damaged"):
+        read_thermal(path)

@@ -6,7 +6,8 @@ from poultrydata import Dataset, InputError, count, track
 from poultrydata.demo.barn import Barn
 from poultrydata.demo.flock import BEHAVIOURS
 from poultrydata.demo.footage import true_tracks
-from poultrydata.tracking import CrossingRule, Faults, Line, degrade, sources
+from poultrydata.tracking import CrossingRule, Faults, Line, degrade
+from poultrydata.tracking.files import reading
 from tests.tracking.scenes import hidden, scene, sitter, through, walker
 
 DOOR = {"door": (200, 50, 200, 150)}
@@ -139,7 +140,7 @@ def test_how_the_stream_is_cut_changes_nothing(monkeypatch):
     options = {"lines": [(320, 0, 320, 480)], "zones": [(0, 0, 300, 300)], "inactive_after": 9}
     truth = true_tracks(BARN)
     whole = count(truth, dead_after=5, **options).tables()
-    monkeypatch.setattr(sources, "_FRAMES_AT_A_TIME", 37)
+    monkeypatch.setattr(reading, "_FRAMES_AT_A_TIME", 37)
     for name, table in count(truth, dead_after=5, **options).tables().items():
         assert len(table)
         pd.testing.assert_frame_equal(table, whole[name], obj=name)
@@ -186,3 +187,10 @@ def test_bad_tracks():
         count(tracks.with_columns(time=np.nan))
     with pytest.raises(InputError, match="two boxes"):
         count(tracks.replace(boxes=tracks.boxes.replace(track_id=np.ones(120))))
+
+
+def test_a_zone_whose_corners_go_row_by_row_is_refused():
+    with pytest.raises(InputError, match="crosses itself"):
+        count(scene(sitter()), zones=["0,0,600,0,0,400,600,400"])
+    notched = [(0, 0), (600, 0), (600, 400), (300, 380), (0, 400), (0, 0)]
+    assert count(scene(sitter()), zones=[notched]).zones["most_birds"].tolist() == [1]

@@ -6,7 +6,8 @@ import pytest
 
 from poultrydata import Dataset, InputError, count, track
 from poultrydata.formats.predictions import write_predictions
-from poultrydata.tracking import long_files, read_tracks, sources, write_tracks
+from poultrydata.tracking import read_tracks, write_tracks
+from poultrydata.tracking.files import reading, streaming
 from tests.tracking.scenes import assert_same_tracks, hidden, ids_of, scene, sitter, walker
 
 NAMES = ("../x", "007", "<script>", "=1+1", "NA", 'a,"b" 50%', "닭")
@@ -20,14 +21,14 @@ def tracks():
 
 @pytest.fixture
 def in_small_blocks(monkeypatch):
-    monkeypatch.setattr(long_files, "BLOCK_ROWS", 17)
-    monkeypatch.setattr(long_files, "LONG_BYTES", 0)
+    monkeypatch.setattr(streaming, "BLOCK_ROWS", 17)
+    monkeypatch.setattr(streaming, "LONG_BYTES", 0)
 
 
 def test_the_csv_keeps_everything(tmp_path, tracks, in_small_blocks):
     both = Dataset.concatenate([tracks, scene(walker(), seconds=1, classes=("007",), video="1")])
     write_tracks(both, tmp_path / "t.csv")
-    assert long_files.stream(tmp_path / "t.csv", "") is not None
+    assert streaming.stream(tmp_path / "t.csv", "") is not None
     read = read_tracks(tmp_path / "t.csv")
     assert_same_tracks(read, both)
     assert (read.classes, read.class_counts()) == (NAMES, both.class_counts())
@@ -74,10 +75,10 @@ def test_mot_text_streams_as_it_loads(tmp_path, monkeypatch, every):
     found = scene(hidden(walker(), 0, 1), hidden(lambda time: (99, 300, 1), 0, 2), classes="ab")
     write_tracks(found.select(range(1, 60, every)), path := tmp_path / "pen.txt")
     (tmp_path / "seqinfo.ini").write_text("frameRate=10\nseqLength=70\nimWidth=640\nimHeight=480")
-    whole = Dataset.concatenate(list(sources.read_parts(path, "")))
-    monkeypatch.setattr(long_files, "BLOCK_ROWS", 7)
-    monkeypatch.setattr(long_files, "LONG_BYTES", 0)
-    streamed = Dataset.concatenate(list(long_files.stream(path, "")))
+    whole = Dataset.concatenate(list(reading.read_parts(path, "")))
+    monkeypatch.setattr(streaming, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(streaming, "LONG_BYTES", 0)
+    streamed = Dataset.concatenate(list(streaming.stream(path, "")))
     assert_same_tracks(streamed, whole, pixels=1e-9)
     assert streamed.class_counts() == whole.class_counts()
     kept = ["video", "time", "width"]
@@ -123,3 +124,61 @@ def test_photos_without_an_order_are_refused():
     )
     with pytest.raises(InputError, match="no frame number"):
         track(photos)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",640,480,", ",1,640,480,", "line 2: this row has 13 cells"),
+        (",640,480,1,", ",640,480,1.5,", "line 2: track cannot be '1.5'"),
+        (",280.00,", ',"1,280",', "line 2: left cannot be '1,280'"),
+        ("pen,2,0.2,", "pen,2,,", "line 4: time cannot be ''"),
+        ("pen,2,0.2,", "pen,2,0.0,", "t.csv: .* must follow"),
+    ],
+)
+def test_a_table_that_was_edited_wrongly_is_refused(tmp_path, old, new, message):
+    write_tracks(scene(sitter()), path := tmp_path / "t.csv")
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        track(path)
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "birds"),
+    [
+        ("1,1,1", "0,1,1", 1),
+        ("0,1,1", "0,1,1", 2),
+        ("0.9,1,1", "0,1,1", 2),
+        ("1,1,1,", "1,2,1,", 2),
+    ],
+)
+def test_the_seventh_column_means_the_same_at_any_length(
+    tmp_path, monkeypatch, is_long, first, second, birds
+):
+    monkeypatch.setattr(streaming, "LONG_BYTES", 0 if is_long else 2**22)
+    rows = (f"{n},1,9,9,40,40,{first}\n{n},2,99,9,40,40,{second}\n" for n in range(1, 9))
+    (tmp_path / "t.txt").write_text("".join(rows))
+    counts = count(tmp_path / "t.txt", fps=10)
+    assert (len(counts.birds), counts.classes[0]) == (birds, "1")
+
+
+def test_a_leap_in_the_frames_of_a_long_file_is_refused(tmp_path, in_small_blocks):
+    (tmp_path / "t.txt").write_text("1,1,9,9,40,40,1\n40000000,1,9,9,40,40,1\n")
+    with pytest.raises(InputError, match="line 2"):
+        count(tmp_path / "t.txt", fps=10)
+
+
+def test_a_sequence_gives_its_detections_to_track_and_its_truth_to_count(tmp_path):
+    write_tracks(scene(walker(), sitter()), tmp_path / "gt" / "gt.txt")
+    write_tracks(scene(sitter(), ids=False), tmp_path / "det" / "det.txt")
+    assert ids_of(track(tmp_path, fps=10)) == [1]
+    assert len(count(tmp_path, fps=10).birds) == 2
+
+
+def test_a_row_of_totals_and_a_retyped_accent_add_no_bird_and_no_class(tmp_path):
+    write_tracks(scene(sitter(), classes=("béquer",)), path := tmp_path / "t.csv")
+    text = path.read_text("utf-8").replace("é", "e\u0301", 1)
+    path.write_text(text + "Total,28,2.8,1280,960,15,,560,400,640,480,9\n", "utf-8")
+    counts = count(path)
+    assert (len(counts.birds), counts.classes) == (1, ("béquer",))
