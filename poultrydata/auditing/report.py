@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +10,13 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from poultrydata.auditing.balance import split_table
 from poultrydata.auditing.findings import MEANINGS
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.summary import Summarised, Table, counted
+from poultrydata.formats.naming import split_suffix
 from poultrydata.leakage import Grouping
 
 KINDS = {
@@ -71,13 +74,24 @@ class AuditReport(Summarised):
             rows = self.findings["row"][self.findings["code"] == f"{fault}-image"].to_numpy()
             if unseen := int(in_split[np.unique(rows[rows >= 0])].sum()):
                 doubts.append(f"No pixels were compared for {counted(unseen, f'{fault} image')}.")
-        if unknown := int((in_split & ~self.grouping.known & (images["group"] == "")).sum()):
+        if unknown := int((in_split & ~self._has_recording()).sum()):
             doubts.append(
                 f"Nothing tells the recording of {counted(unknown, 'image')}, and pixels can miss "
                 "frames that lie far apart. Give it with --pattern, or in a `video` column of "
                 "samples.csv."
             )
         return doubts
+
+    def _has_recording(self) -> NDArray[np.bool_]:
+        """A user's `group` tells it. One that `split` named after a file rests on pixels alone."""
+        given = self.dataset.images["group"].tolist()
+        is_file = np.array([bool(split_suffix(re.sub(r" #\d+$", "", g))[1]) for g in given], bool)
+        is_told = np.zeros(len(given), bool)
+        for clue in self.grouping.provenance.clues:
+            if clue.kind == "recording" and clue.evidence != "group column":
+                is_told |= clue.keys != ""
+        families = self.grouping.families
+        return np.isin(families, families[is_told | (np.array(given, object) != "") & ~is_file])
 
     @cached_property
     def groups(self) -> dict[str, str]:
@@ -117,19 +131,7 @@ class AuditReport(Summarised):
                 "in other places. That is no leak, but scores will not tell how a model does on "
                 "another camera."
             )
-        if self.verdict == "clean" and (given := self._count_only_grouped()):
-            notes.append(
-                f"For {counted(given, 'image')}, only the `group` column tells the recording. If "
-                "`split` made it from pixels, frames that lie far apart may still be in two splits."
-            )
         return notes
-
-    def _count_only_grouped(self) -> int:
-        group, is_told = self.grouping.group, np.zeros(len(self.dataset), bool)
-        for clue in self.grouping.provenance.clues:
-            if clue.kind == "recording" and clue.evidence != "group column":
-                is_told |= clue.keys != ""
-        return int((~np.isin(group, group[is_told]) & (self.dataset.images["group"] != "")).sum())
 
     def headline(self) -> str:
         verdict = f"Verdict: {self.verdict}{' (quick pass only)' if self.quick else ''}."

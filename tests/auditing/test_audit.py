@@ -61,12 +61,14 @@ def test_frames_dealt_at_random_leak(footage, is_renamed):
     assert set(leaks["kind"]) == {"recording"}
 
 
-def test_what_split_and_augment_write_is_clean(footage, tmp_path):
+def test_a_split_by_pixels_alone_has_no_leak_but_is_not_called_clean(footage, tmp_path):
     copies = augment(split(renamed(footage), "2:1:1"), "rotate,gaussian", out=tmp_path / "copies")
     save(copies, tmp_path / "out", formats=["yolo"])
     report = audit(tmp_path / "out")
-    assert report.verdict == "clean"
-    assert "only the `group` column" in report.notes[0]
+    assert (report.verdict, len(report.doubts)) == ("unknown", 1)
+    assert "Nothing tells the recording" in report.doubts[0]
+    named = report.dataset.with_columns(group=report.dataset.images["group"] + " by eye")
+    assert audit(named).verdict == "clean"
     assert "copies-disagree" not in set(report.findings["code"])
 
 
