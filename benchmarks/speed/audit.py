@@ -1,4 +1,4 @@
-"""The audit beside cleanvision and beside DINOv2, and how it grows with the dataset.
+"""The audit beside cleanvision and FiftyOne, and how it grows with the dataset.
 
 python benchmarks/speed/audit.py     needs POULTRYDATA_SAMPLES and the `peers` extra
 python benchmarks/speed/audit.py scale 500 2000     rendered barns of these many images
@@ -27,8 +27,8 @@ from poultrydata.leakage.keypoint_index import KeypointIndex, fit_vocabulary
 from poultrydata.leakage.layout_index import LayoutIndex
 from poultrydata.leakage.sketches import draw_sketch
 from poultrydata.leakage.thumbnails import draw_thumbnail
+from poultrydata.reports.viewer.database import connect
 
-EMBEDDED = 32
 RENDERED, ASKED = 400, 128
 
 
@@ -53,23 +53,21 @@ def cleanvision_seconds(paths: list[str], issues: list[str] | None) -> float:
     )
 
 
-def dinov2_seconds(paths: list[str]) -> float:
-    """The embeddings alone, which is less than FiftyOne's whole search. Scaled up from a few."""
+def fiftyone_seconds(source: Path) -> float:
+    """Its leak search on one core, without the loading of the model and of the samples."""
+    fiftyone, dataset = connect(), poultrydata.load(source)
     import torch
-    from PIL import Image
-    from transformers import AutoImageProcessor, AutoModel
+    from fiftyone.brain import compute_leaky_splits
+    from fiftyone.utils.transformers import convert_transformers_model
+    from transformers import AutoModel
 
     torch.set_num_threads(1)
-    prepare = AutoImageProcessor.from_pretrained("facebook/dinov2-small")
-    model = AutoModel.from_pretrained("facebook/dinov2-small").eval()
-
-    @torch.inference_mode()
-    def embed() -> None:
-        for start in range(0, EMBEDDED, 8):
-            batch = [Image.open(path).convert("RGB") for path in paths[start : start + 8]]
-            model(**prepare(images=batch, return_tensors="pt"))
-
-    return best_seconds(embed, 2) * len(paths) / EMBEDDED
+    model = convert_transformers_model(AutoModel.from_pretrained("facebook/dinov2-small"))
+    samples, splits = fiftyone.Dataset(), list(dataset.split_counts())
+    rows = dataset.images[["path", "split"]].to_numpy()
+    samples.add_samples([fiftyone.Sample(path, tags=[split]) for path, split in rows])
+    options = {"model": model, "num_workers": 0, "skip_failures": False}
+    return best_seconds(lambda: compute_leaky_splits(samples, splits, **options), 1)
 
 
 def peers() -> None:
@@ -85,7 +83,11 @@ def peers() -> None:
         },
     )
     ours = audit_seconds(dataset, quick=False)
-    report(f"audit, {len(paths)} images", ours, {"DINOv2-small embeddings": dinov2_seconds(paths)})
+    report(
+        f"audit, {len(paths)} images",
+        ours,
+        {"FiftyOne with DINOv2-small": fiftyone_seconds(dataset)},
+    )
 
 
 def scale(*counts: int) -> None:
