@@ -71,7 +71,7 @@ def save_measurement(
 ) -> None:
     """Write the readings as CSV, and draw `pictures` images, first those with one out of range."""
     dataset, read = measurement.dataset, measurement.readings
-    read = read[read["mean"].notna() | is_withheld(read)]
+    read = read.dropna(subset=["mean"])
     files = dataset.images["file"].tolist()
     row_of = {file: row for row, file in enumerate(files)}
     flagged = read["image"][is_out_of_range(read)].unique()
@@ -83,7 +83,7 @@ def save_measurement(
     def draw(row: int) -> Pixels:
         celsius = measurement.radiometry.celsius(dataset.images["thermal"][row])
         corrected = measurement.correction(celsius) if measurement.correction else celsius
-        return annotated(corrected, readings[files[row]], measurement.statistic)
+        return annotated(corrected, readings[files[row]], measurement.figure)
 
     with output_folder(out, "thermal measure", [*inputs, *_homes(dataset, out)]) as folder:
         measurement.write(folder)

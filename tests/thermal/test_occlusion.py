@@ -41,8 +41,12 @@ def test_two_birds_that_overlap(tmp_path, heads, p99, flags):
     readings = read(tmp_path, BODIES + heads, [LEFT, RIGHT], normal=(38, 43))
     np.testing.assert_array_equal(readings["p99"], p99)
     assert readings["flags"].tolist() == flags
-    assert readings[["min", "mean", "max"]].isna().eq(np.isnan(p99), axis=0).all(axis=None)
-    assert readings["pixels"].tolist() == [14 * 12] * 2
+    whole = read(tmp_path, BODIES + heads, [LEFT, RIGHT], all_pixels=True)
+    kept = ["min", "mean", "max", "pixels"]
+    pd.testing.assert_frame_equal(readings[kept], whole[kept])
+    by_max = read(tmp_path, BODIES + heads, [LEFT, RIGHT], normal=(38, 43), statistic="max")
+    np.testing.assert_array_equal(by_max["own_max"], p99)
+    assert by_max["flags"].tolist() == flags
 
 
 def test_regions_can_be_read_whole(tmp_path):

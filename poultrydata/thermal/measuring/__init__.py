@@ -14,9 +14,15 @@ from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError, suggest
 from poultrydata.thermal.defaults import MIN_SCORE, STATISTIC
 from poultrydata.thermal.measuring.correction import Correction, References
-from poultrydata.thermal.measuring.frames import COLUMNS, read_frames
+from poultrydata.thermal.measuring.frames import read_frames
 from poultrydata.thermal.measuring.occlusion import is_cold_for_its_class
-from poultrydata.thermal.measuring.readings import STATISTICS, Measurement
+from poultrydata.thermal.measuring.readings import (
+    CORNERS,
+    OF_WHOLE_BOX,
+    STATISTICS,
+    Measurement,
+    figure_column,
+)
 from poultrydata.thermal.measuring.subjects import open_subjects, with_boxes
 from poultrydata.thermal.pairing import Pairing, Source, StrPath, pair
 from poultrydata.thermal.radiometry import Radiometry
@@ -60,7 +66,7 @@ def measure(
         statistic: min, mean, max, p95 or p99. No single hot pixel can move a percentile, and
             p99 finds the head even in a box around the whole bird.
         all_pixels: For boxes that are regions and not birds: read every pixel of each. Otherwise
-            pixels in two boxes count for neither, and a head that is not in sight gets no figure.
+            the percentiles leave out pixels in two boxes, and are NaN for a head out of sight.
     """
     if statistic not in STATISTICS:
         raise InputError(
@@ -91,18 +97,21 @@ def measure(
         misfits = check_calibration(dataset.select(~is_own_partner), rig, calibration)
     readings = _describe(dataset, whole_frames)
     pixels, problems = read_frames(dataset, rig, radiometry, whole_frames, all_pixels, workers)
-    readings[COLUMNS] = pixels[COLUMNS]
-    readings.loc[pixels["overlapped"], list(STATISTICS)] = np.nan
-    pixels["hidden"] &= is_cold_for_its_class(readings)
-    readings.loc[pixels["hidden"], list(STATISTICS)] = np.nan
+    own = pixels[[f"own_{name}" for name in STATISTICS]].set_axis(STATISTICS, axis=1)
+    own.loc[pixels["overlapped"]] = np.nan
+    pixels["hidden"] &= is_cold_for_its_class(own["p99"], readings["class"])
+    own.loc[pixels["hidden"]] = np.nan
+    figure = figure_column(statistic)
+    celsius = {name: pixels[name] if name in OF_WHOLE_BOX else own[name] for name in STATISTICS}
+    celsius[figure] = own[statistic]
+    readings = readings.assign(**celsius).join(pixels[["pixels", *CORNERS]])
 
-    correction = None if known is None else known.fit(readings, statistic)
-    measured = readings[statistic].copy()
+    correction = None if known is None else known.fit(readings, figure)
     if correction is not None:
-        readings[list(STATISTICS)] = correction(readings[list(STATISTICS)].to_numpy())
-        readings[f"uncorrected_{statistic}"] = measured
+        readings[list(celsius)] = correction(readings[list(celsius)].to_numpy())
+        readings[f"uncorrected_{statistic}"] = celsius[statistic]
         problems += correction.problems
-    flags = _flags(pixels, readings[statistic], normal, measured, correction)
+    flags = _flags(pixels, readings[figure], normal, own[statistic], correction)
     readings.insert(list(readings.columns).index("pixels") + 1, "flags", flags)
     if whole_frames:
         readings = readings[pixels["visible"].notna()].reset_index(drop=True)
@@ -150,10 +159,10 @@ def _flags(
         "high": celsius > high,
         "overlapped": pixels["overlapped"],
         "hidden": pixels["hidden"],
-        "no-data": (count == 0) & (visible != 0) & ~pixels["overlapped"],
+        "no-data": (count == 0) & (visible != 0),
         "outside-view": visible == 0,
         "partly-outside": (visible > 0) & (visible < 1),
-        "few-pixels": (count < FEW_PIXELS) & celsius.notna(),
+        "few-pixels": (pixels["own_pixels"] < FEW_PIXELS) & celsius.notna(),
         "extrapolated": beyond > EXTRAPOLATION,
     }
     codes = sum(np.asarray(holds) << bit for bit, holds in enumerate(conditions.values()))

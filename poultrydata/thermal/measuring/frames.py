@@ -17,7 +17,8 @@ from poultrydata.thermal.own_picture import boxes_on_values
 from poultrydata.thermal.radiometry import Radiometry
 from poultrydata.thermal.rigs import Rig
 
-COLUMNS = [*STATISTICS, "pixels", *CORNERS]
+_STATISTICS = [*STATISTICS, "pixels"]
+_COLUMNS = [*_STATISTICS, *(f"own_{name}" for name in _STATISTICS), *CORNERS]
 
 _BATCH = 8  # Files to a task, as a small one is read faster than a task is handed over.
 
@@ -32,12 +33,14 @@ def read_frames(
 ) -> tuple[pd.DataFrame, list[Problem]]:
     """A row for each box, or for each frame, and why some files could not be read.
 
-    Beside `COLUMNS` a row has the share of the box that is `visible`, and its `Doubts`.
+    A row has the statistics of the whole box (less the percentiles) and of the bird's own pixels,
+    its corners, the share of it that is `visible`, and its `Doubts`.
     """
     files, paths, partners = (dataset.images[n].tolist() for n in ("file", "path", "thermal"))
     sizes = dataset.sizes.tolist()
     offsets = np.arange(len(dataset) + 1) if whole_frames else dataset.offsets
     statistics, mapped = np.full((offsets[-1], 6), np.nan), np.full((offsets[-1], 4), np.nan)
+    own = statistics.copy()
     limits, doubts = mapped.copy(), np.zeros((2, offsets[-1]), bool)
     rivals = None if whole_frames or all_pixels else Rivals(dataset.boxes)
 
@@ -57,10 +60,12 @@ def read_frames(
             calibration = rig(partners[row], tuple(sizes[row]), size)
             mapped[span] = calibration.to_thermal(dataset.boxes.xyxy[span], clip=False)
         if rivals is None:
-            statistics[span] = box_statistics(celsius, mapped[span])
+            statistics[span] = own[span] = box_statistics(celsius, mapped[span])
         else:
             pairs = rivals.among(span.start, span.stop)
-            statistics[span], doubts[:, span] = own_statistics(celsius, mapped[span], pairs)
+            own[span], doubts[:, span] = own_statistics(celsius, mapped[span], pairs)
+            statistics[span], touched = own[span], span.start + np.unique(pairs[0])
+            statistics[touched] = box_statistics(celsius, mapped[touched], percents=None)
         return None
 
     rows = [row for row in np.flatnonzero(np.diff(offsets)).tolist() if partners[row]]
@@ -77,7 +82,7 @@ def read_frames(
         for row, error in errors.items()
     ]
     clipped = mapped.clip(0, limits)
-    table = pd.DataFrame(np.hstack([statistics, clipped]), columns=COLUMNS)
+    table = pd.DataFrame(np.hstack([statistics, own, clipped]), columns=_COLUMNS)
     return table.assign(
         pixels=table["pixels"].fillna(0).astype(np.int64),
         visible=np.where(np.isnan(limits[:, 0]), np.nan, visible_share(mapped, clipped)),

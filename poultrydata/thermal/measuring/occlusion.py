@@ -79,9 +79,9 @@ def own_statistics(celsius: Pixels, xyxy: Floats, rivals: Rows) -> tuple[Floats,
     return own, Doubts(overlapped, hidden)
 
 
-def is_cold_for_its_class(readings: pd.DataFrame) -> pd.Series[bool]:
+def is_cold_for_its_class(p99: pd.Series[float], classes: pd.Series[str]) -> pd.Series[bool]:
     """A leg or a dead bird is colder than the heads around it without being hidden."""
-    return readings["p99"] < readings.groupby("class")["p99"].transform("median") - COLDER
+    return p99 < p99.groupby(classes).transform("median") - COLDER
 
 
 def _blend_in(celsius: Pixels, xyxy: Floats, usual: float) -> NDArray[np.bool_]:

@@ -18,6 +18,7 @@ from poultrydata.thermal.measuring.correction import Correction
 from poultrydata.thermal.radiometry import Radiometry
 
 STATISTICS = ("min", "mean", "max", "p95", "p99")
+OF_WHOLE_BOX = STATISTICS[:3]  # The others are of the pixels in no other bird's box.
 CORNERS = ("left", "top", "right", "bottom")
 
 _ROWS_SHOWN = 20
@@ -45,12 +46,17 @@ class Measurement(Summarised):
     def __repr__(self) -> str:
         return f"<Measurement: {self.summary()[0]}>"
 
+    @property
+    def figure(self) -> str:
+        """The column that has `statistic` of each bird's own pixels."""
+        return figure_column(self.statistic)
+
     @cached_property
     def tracks(self) -> pd.DataFrame:
         """For each tracked bird, the spread of `statistic` over its whole, unclipped boxes."""
         whole = self.readings[~self.readings["flags"].str.contains("partly-outside")]
-        values = whole.dropna(subset=["track", self.statistic]).groupby(["video", "track"])
-        table = values[self.statistic].agg(["count", "mean", "median", "std", "min", "max"])
+        values = whole.dropna(subset=["track", self.figure]).groupby(["video", "track"])
+        table = values[self.figure].agg(["count", "mean", "median", "std", "min", "max"])
         table = table.rename(columns={"count": "readings", "std": "sd"})
         return table.assign(spread=table["max"] - table["min"]).reset_index()
 
@@ -82,8 +88,8 @@ class Measurement(Summarised):
             parts.append(f"Flags: {', '.join(f'{n:,} {flag}' for flag, n in flags.items())}.")
         if withheld := int(is_withheld(readings).sum()):
             parts.append(
-                f"No figure is given for {counted(withheld, 'box', 'boxes')} whose head is hidden, "
-                "or lies in another bird's box too. --all-pixels reads them regardless."
+                f"No p95 or p99 is given for {counted(withheld, 'box', 'boxes')} whose head is "
+                "hidden, or lies in another bird's box too. Their max may be another bird's."
             )
         return [*parts, *problem_tables(self.problems)]
 
@@ -96,6 +102,10 @@ class Measurement(Summarised):
             "correction": self.correction and self.correction.as_json(),
             "problems": [problem.as_json() for problem in self.problems],
         }
+
+
+def figure_column(statistic: str) -> str:
+    return f"own_{statistic}" if statistic in OF_WHOLE_BOX else statistic
 
 
 def is_out_of_range(readings: pd.DataFrame) -> pd.Series[bool]:

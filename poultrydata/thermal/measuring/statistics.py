@@ -26,18 +26,21 @@ _NO_HOLES = Holes(np.empty(0, np.int64), np.empty((0, 4)))
 
 
 def box_statistics(
-    celsius: Pixels, xyxy: Floats, holes: Holes = _NO_HOLES, percents: tuple[int, int] = (95, 99)
+    celsius: Pixels,
+    xyxy: Floats,
+    holes: Holes = _NO_HOLES,
+    percents: tuple[int, int] | None = (95, 99),
 ) -> Floats:
     """(n, 6) min, mean, max, two percentiles and the number of the pixels centred in each box.
 
     NaN pixels are left out. A percentile is a measured value, the lower of two, so never the
-    hottest of several.
+    hottest of several. Without `percents` none is looked for.
     """
     rows = np.full((len(xyxy), 6), np.nan)
     values, spare = np.empty((2, celsius.size), np.float32)
     cuts = frozen(holes.box, np.int64), frozen(holes.xyxy, np.float64)
     pixels, corners = frozen(celsius, np.float32), frozen(xyxy, np.float64)
-    _fill(pixels, corners, *cuts, percents, values, spare, rows)
+    _fill(pixels, corners, *cuts, percents or (0, 0), values, spare, rows)
     return rows
 
 
@@ -106,6 +109,7 @@ def _fill(
         rows[box, PIXELS] = count
         if count:
             rows[box, 0], rows[box, 1], rows[box, 2] = lowest, total / count, highest
+        if count and percents[1]:
             lower, upper = percents[0] * (count - 1) // 100, percents[1] * (count - 1) // 100
             rows[box, 3] = least = _ranked(values, count, lower)
             warm = 0  # The second percentile is among the few from the first on.
