@@ -8,6 +8,7 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -113,8 +114,6 @@ def copy_image(source: str | os.PathLike[str], target: str | os.PathLike[str]) -
     Tools disagree on whether to obey an EXIF rotation, so a picture that has one is stored
     upright instead. Every other picture is copied byte for byte.
     """
-    from PIL import ImageOps
-
     try:
         with open_image(source) as picture:
             # Encoding a FLIR file again would throw away its temperatures.
@@ -122,7 +121,7 @@ def copy_image(source: str | os.PathLike[str], target: str | os.PathLike[str]) -
             is_radiometric = any(content.startswith(b"FLIR\0") for _, content in segments)
             if _orientation(picture) != 1 and not is_radiometric:
                 kind = "JPEG" if picture.format == "MPO" else picture.format
-                upright = ImageOps.exif_transpose(picture)
+                upright = _upright(picture)
                 kept = {k: upright.info[k] for k in ("exif", "icc_profile") if k in upright.info}
                 upright.save(target, kind, **_LOSING_LEAST.get(kind or "", {}), **kept)
                 return
@@ -147,7 +146,7 @@ def open_image(path: str | os.PathLike[str]) -> Iterator[Image]:
             raise
         except Image.DecompressionBombError:
             raise too_large from None
-        except (OSError, ValueError, SyntaxError, EOFError) as error:
+        except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
             # A wild offset is the picture's fault, and a full disk is not.
             if getattr(error, "errno", None) not in {None, errno.EINVAL}:
                 raise
@@ -166,6 +165,16 @@ def _identified(file: BinaryIO) -> Image:
             if kind in _KINDS and accepts and accepts(start) is True:
                 return opener(file, "")
     raise SyntaxError("not a picture")
+
+
+def _upright(picture: Image) -> Image:
+    from PIL import ImageOps
+
+    try:
+        return ImageOps.exif_transpose(picture)
+    except (TypeError, struct.error):  # Its other tags are too damaged to be written again.
+        picture.info.pop("exif", None)  # Pillow keeps the orientation that it has already read.
+        return ImageOps.exif_transpose(picture)
 
 
 def _tiff_size(path: str | os.PathLike[str]) -> tuple[int, int] | None:

@@ -28,6 +28,17 @@ def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, kind, orientat
     np.testing.assert_array_equal(images.read_image(tmp_path / "a.img") > 127, upright > 127)
 
 
+def test_a_picture_with_a_damaged_tag_is_still_copied_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x011A] = 6, 72.5
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.jpg", exif=exif)
+    # The fraction of the resolution, under the tag of its unit, which is a whole number.
+    damaged = (tmp_path / "a.jpg").read_bytes().replace(b"\x01\x1a\x00\x05", b"\x01\x28\x00\x0b")
+    (tmp_path / "a.jpg").write_bytes(damaged)
+    images.copy_image(tmp_path / "a.jpg", tmp_path / "b.jpg")
+    assert images.read_header(tmp_path / "b.jpg") == (100, 200, 1, False)
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "P", "L", "I;16"])
 def test_every_mode_is_read_as_rgb_and_copied_untouched(tmp_path, mode):
     Image.new(mode, (6, 4)).save(tmp_path / "a.png")
