@@ -60,6 +60,7 @@ def _read(study: Study, data: Data) -> Dataset:
         format=data.format,
         images=study.locate(data.images) if data.images else None,
         classes=None if data.class_names is None else list(map(str, data.class_names)),
+        encoding=data.encoding,
         skip_bad=data.skip_bad,
     )
     return renamed(dataset, data.classes) if data.classes else dataset

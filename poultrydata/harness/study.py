@@ -53,6 +53,7 @@ class Data(_Section):
     format: str | None = None
     images: Location | None = None
     class_names: list[Name] | None = None
+    encoding: str | None = None
     skip_bad: bool = False
 
 

@@ -65,6 +65,7 @@ class Source(_Section, frozen=True, kw_only=True):
     format: str | None = None
     images: str | None = None
     class_names: list[Name] | None = None
+    encoding: str | None = None
     skip_bad: bool = False
     classes: dict[str, Name | None] = {}
     metadata: str | dict[str, str | int | float | bool] = {}
@@ -83,7 +84,7 @@ class Source(_Section, frozen=True, kw_only=True):
             raise ValueError("a source's `name` is made of letters, digits, spaces and ._+-")
         if (self.path is None) == (self.videos is None):
             raise ValueError("a source has either a `path` or `videos`")
-        for key in ("format", "images", "class_names", "classes", "fps", "thermal"):
+        for key in ("format", "images", "class_names", "encoding", "classes", "fps", "thermal"):
             if self.videos is not None and getattr(self, key):
                 raise ValueError(f"`{key}` goes with a `path`, and not with `videos`")
 

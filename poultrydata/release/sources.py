@@ -80,6 +80,7 @@ def _load(source: Source) -> Dataset:
         format=source.format,
         images=source.images,
         classes=names,
+        encoding=source.encoding,
         skip_bad=source.skip_bad,
     )
     is_unusable = unusable_images(dataset, skip_bad=source.skip_bad)

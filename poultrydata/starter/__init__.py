@@ -53,7 +53,7 @@ def init(src: StrPath, out: StrPath = ".", **options: Unpack[LoadOptions]) -> St
     """Write `manifest.yaml` and `study.yaml` for `src` into the folder `out`. Neither may exist.
 
     Args:
-        options: How to read `src`: `format`, `images`, `classes` and `skip_bad`, as for `load`.
+        options: How to read `src`: `format`, `images`, `classes`, `encoding` and `skip_bad`.
     """
     source, folder = Path(os.path.abspath(src)), Path(out)
     manifest, study = paths = [folder / name for name in _FILES]
@@ -95,7 +95,7 @@ def _check_place(source: Path, paths: list[Path]) -> None:
 
 def _reading_keys(folder: Path, options: LoadOptions) -> dict[str, object]:
     """The options of `load`, as keys of a manifest's source."""
-    for name in options.keys() - {"format", "images", "classes", "skip_bad"}:
+    for name in options.keys() - {"format", "images", "classes", "encoding", "skip_bad"}:
         raise InputError(
             f"A manifest has no key for --{name.replace('_', '-')}.",
             fix="Run `poultrydata convert` with it first, and give `init` the result.",
@@ -105,6 +105,7 @@ def _reading_keys(folder: Path, options: LoadOptions) -> dict[str, object]:
         "format": options.get("format"),
         "images": images and _seen_from(folder, Path(os.path.abspath(images))),
         "class_names": classes and list(given_classes(classes).names),
+        "encoding": options.get("encoding"),
         "skip_bad": options.get("skip_bad"),
     }
     return {key: value for key, value in keys.items() if value}

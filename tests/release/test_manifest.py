@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -223,3 +224,12 @@ def test_real_flir_files_become_a_photo_and_an_untouched_partner(samples, manife
     assert read_image(photo.path).shape == read_image(copy.path).shape == (1440, 1080, 3)
     assert json.loads(copy.drawn)[0]["name"] == "flip"
     assert np.nanmax(read_thermal(copy.thermal).values) == pytest.approx(34.5, abs=2)
+
+
+def test_a_source_in_a_code_page_names_it_by_its_key(manifest, farm, tmp_path):
+    for file in (*farm.glob("labels/**/*.xml"), farm / "labels/classes.txt"):
+        text = re.sub(r"<\?xml.*?>", "", file.read_text(encoding="utf-8"))
+        file.write_bytes(text.replace("resting", "甲乙").encode("gbk"))
+    with pytest.raises(poultry.InputError, match="`encoding` gbk"):
+        poultry.build(manifest(), tmp_path / "out")
+    assert "甲乙" in poultry.build(manifest({"encoding": "gbk"}), tmp_path / "out").counts.classes
