@@ -230,6 +230,6 @@ def test_a_source_in_a_code_page_names_it_by_its_key(manifest, farm, tmp_path):
     for file in (*farm.glob("labels/**/*.xml"), farm / "labels/classes.txt"):
         text = re.sub(r"<\?xml.*?>", "", file.read_text(encoding="utf-8"))
         file.write_bytes(text.replace("resting", "甲乙").encode("gbk"))
-    with pytest.raises(poultry.InputError, match="`encoding` gbk"):
+    with pytest.raises(poultry.InputError, match="`encoding` gb18030"):
         poultry.build(manifest(), tmp_path / "out")
     assert "甲乙" in poultry.build(manifest({"encoding": "gbk"}), tmp_path / "out").counts.classes
