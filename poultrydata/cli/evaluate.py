@@ -83,7 +83,7 @@ def evaluate(
         first_class=first_class,
     )
     if out is not None:
-        from poultrydata.reports.scores import write_report
+        from poultrydata.reports.scores import write_scores
 
-        write_report(evaluation, out, inputs)
+        write_scores(evaluation, out, inputs)
     show(evaluation, as_json, out=out)

@@ -32,7 +32,7 @@ _VIDEOS_DRAWN, _BIRDS_IN_ETHOGRAM, _POINTS_IN_TIME, _MOST_WAYPOINTS = 12, 40, 60
 _PANEL = (5.6, 3.4)
 
 
-def write_report(counts: Counts, out: StrPath) -> None:
+def write_counts(counts: Counts, out: StrPath) -> None:
     """Write `index.html`, a CSV for each table and, if `count` had footage, annotated videos.
 
     `out` must be new, empty, or an earlier report.
@@ -43,7 +43,7 @@ def write_report(counts: Counts, out: StrPath) -> None:
 
 
 def fill_folder(counts: Counts, folder: Path) -> None:
-    """`write_report` into a folder that was claimed before the counting began."""
+    """`write_counts` into a folder that was claimed before the counting began."""
     for name, table in counts.tables().items():
         write_table(folder / f"{name}.csv", table.round(4))
     films = _write_films(counts, folder) if counts.footage else {}

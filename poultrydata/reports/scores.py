@@ -33,7 +33,7 @@ _MOST_CLASSES = 20  # A confusion matrix shows the classes with most errors.
 _PICTURE_SIDE = 1280
 
 
-def write_report(evaluation: Evaluation, out: StrPath, inputs: Iterable[StrPath] = ()) -> None:
+def write_scores(evaluation: Evaluation, out: StrPath, inputs: Iterable[StrPath] = ()) -> None:
     """Write `report.html`, the figures as PNG and the tables as CSV."""
     detailed = evaluation.ranked[:_MODELS_IN_DETAIL]
     figures = {

@@ -36,7 +36,7 @@ _WHITE, _GREEN, _CYAN, _RED = (255, 255, 255), (60, 255, 90), (0, 230, 255), (25
 _BAR = 40  # Height of the colour scale below a picture.
 
 
-def save_alignment(
+def write_alignment(
     alignment: Alignment,
     out: StrPath,
     formats: Sequence[str] = ("yolo",),
@@ -61,7 +61,7 @@ def save_alignment(
         _draw_all(folder / "overlays", files, rows, lambda row: overlay(alignment, row), workers)
 
 
-def save_measurement(
+def write_measurement(
     measurement: Measurement,
     out: StrPath,
     *,

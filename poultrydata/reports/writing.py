@@ -30,12 +30,12 @@ def write_report(result: Result, out: StrPath, **options: Any) -> None:
             with output_folder(out, "audit") as staging:
                 audit.write_audit(result, staging, **options)
         case Evaluation():
-            scores.write_report(result, out, **options)
+            scores.write_scores(result, out, **options)
         case Alignment():
-            thermal.save_alignment(result, out, **options)
+            thermal.write_alignment(result, out, **options)
         case Measurement():
-            thermal.save_measurement(result, out, **options)
+            thermal.write_measurement(result, out, **options)
         case Counts():
-            flock.write_report(result, out, **options)
+            flock.write_counts(result, out, **options)
         case _:
             raise InputError(f"A {type(result).__name__} has no report.")

@@ -6,7 +6,7 @@ from poultrydata import Boxes, Dataset, InputError, load
 from poultrydata.demo.barn import Barn, ThermalCamera
 from poultrydata.demo.footage import render_footage
 from poultrydata.media.images import read_image, write_image
-from poultrydata.reports.thermal import save_alignment
+from poultrydata.reports.thermal import write_alignment
 from poultrydata.thermal import Calibration, align, measure, read_thermal, write_thermal
 
 
@@ -33,7 +33,7 @@ def test_registered_pairs_match_pixel_for_pixel(tmp_path, rig, grid):
     alignment = align(marker_pair(tmp_path, rig), calibration=rig)
     assert alignment.visible.tolist() == pytest.approx([1, 0.5, 0])
     assert [problem.code for problem in alignment.problems] == ["outside-view"]
-    save_alignment(alignment, tmp_path / "out", ["voc"], grid=grid)
+    write_alignment(alignment, tmp_path / "out", ["voc"], grid=grid)
     pairs = load(tmp_path / "out" / "registered")
     bright = read_image(pairs.images["path"][0])[..., 0] > 128
     np.testing.assert_array_equal(bright, read_thermal(pairs.images["thermal"][0]).values == 40)

@@ -8,7 +8,7 @@ import pytest
 
 from poultrydata import InputError, load, save
 from poultrydata.media.output import output_folder
-from poultrydata.reports.thermal import save_alignment, save_measurement
+from poultrydata.reports.thermal import write_alignment, write_measurement
 from poultrydata.thermal import align, measure
 from poultrydata.tracking import write_tracks
 
@@ -55,8 +55,8 @@ def test_names_stay_text_and_inside_the_output(pen, tmp_path):
     files = ["../x.jpg", "=1+1.jpg", "<script>.jpg", "a.jpg", "A.png"]
     heads = pen.heads.with_columns(file=files).replace(classes=("=1+1",))
     result = measure(heads, calibration=pen.rig)
-    save_measurement(result, tmp_path / "a" / "read")
-    save_alignment(align(heads, calibration=pen.rig), tmp_path / "a" / "aligned", ["voc"])
+    write_measurement(result, tmp_path / "a" / "read")
+    write_alignment(align(heads, calibration=pen.rig), tmp_path / "a" / "aligned", ["voc"])
     assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["aligned", "read"]
     for folder in ("read/pictures", "aligned/overlays"):
         drawn = {str(path).lower() for path in (tmp_path / "a" / folder).rglob("*.jpg")}

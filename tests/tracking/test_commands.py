@@ -7,7 +7,7 @@ from poultrydata import InputError, count, evaluate_tracks, track
 from poultrydata.media.images import read_image
 from poultrydata.media.tables import read_table
 from poultrydata.media.video import read_frames
-from poultrydata.reports.flock import write_report
+from poultrydata.reports.flock import write_counts
 from poultrydata.tracking import detect_video, write_tracks
 from poultrydata.tracking.files import csv_table
 from tests.browser import open_page
@@ -112,7 +112,7 @@ def test_a_report_of_no_birds_and_no_video(cli, tmp_path):
 def test_a_report_replaces_nothing_of_the_users(tmp_path):
     (tmp_path / "events.csv").write_text("mine")
     with pytest.raises(InputError, match="did not write"):
-        write_report(count(TRUTH), tmp_path)
+        write_counts(count(TRUTH), tmp_path)
     assert (tmp_path / "events.csv").read_text() == "mine"
 
 

@@ -54,7 +54,7 @@ def align(
     Example: `poultrydata thermal align rgb tir --calibration rig.yaml --out aligned`
     """
     from poultrydata import thermal
-    from poultrydata.reports.thermal import save_alignment
+    from poultrydata.reports.thermal import write_alignment
     from poultrydata.thermal.rigs import calibration_beside
 
     is_reversed = labels_on == "thermal" and tir is not None
@@ -67,7 +67,7 @@ def align(
         **pairing(by, pattern, max_gap, clock_offset),
     )
     formats, inputs = comma_list(to), given(rgb, tir)
-    save_alignment(
+    write_alignment(
         alignment, out, formats, grid=grid, pictures=pictures, workers=workers, inputs=inputs
     )
     show(alignment, as_json, out=out)

@@ -109,10 +109,10 @@ def measure(
         **pairing(by, pattern, max_gap, clock_offset),
     )
     if out is not None:
-        from poultrydata.reports.thermal import save_measurement
+        from poultrydata.reports.thermal import write_measurement
 
         inputs = given(source, tir, boxes, references)
-        save_measurement(measurement, out, pictures=pictures, workers=workers, inputs=inputs)
+        write_measurement(measurement, out, pictures=pictures, workers=workers, inputs=inputs)
     show(measurement, as_json, out=out)
 
 
