@@ -29,7 +29,7 @@ from poultrydata.thermal.measuring.readings import (
 from poultrydata.thermal.names import without_suffix
 from poultrydata.thermal.rigs import read_photo
 from poultrydata.thermal.warping import warp
-from poultrydata.thermal.writing import write_alignment
+from poultrydata.thermal.writing import write_aligned
 
 _OVERLAY_SIDE, _READINGS_SIDE = 720, 1280
 _WHITE, _GREEN, _CYAN, _RED = (255, 255, 255), (60, 255, 90), (0, 230, 255), (255, 50, 50)
@@ -53,7 +53,7 @@ def write_alignment(
         inputs: Files and folders that `out` must not overlap, besides those of the images.
     """
     with output_folder(out, "thermal align", [*inputs, *_homes(alignment.rgb, out)]) as folder:
-        write_alignment(alignment, folder, formats, grid=grid, workers=workers)
+        write_aligned(alignment, folder, formats, grid=grid, workers=workers)
         files, rows = (
             alignment.rgb.images["file"].tolist(),
             evenly_spaced(len(alignment.rgb), pictures),

@@ -35,7 +35,7 @@ def write_pairs(dataset: Dataset, folder: Path, formats: Sequence[str]) -> None:
     write_dataset(_with_photos_staged(dataset, folder), folder, formats)
 
 
-def write_alignment(
+def write_aligned(
     alignment: Alignment,
     folder: Path,
     formats: Sequence[str],
