@@ -22,7 +22,8 @@ def recognises(file: LabelFile) -> bool:
 def read(file: LabelFile) -> list[Sheet]:
     sheet = Sheet()
     for line, cells in data_rows(file.data):
-        if not 9 <= len(cells) < 17 or not all(map(is_number, cells[:8])):
+        has_more_corners = len(cells) > 10 and all(map(is_number, cells[8:10]))
+        if not 9 <= len(cells) < 17 or has_more_corners or not all(map(is_number, cells[:8])):
             raise file.error("this row is not four corners and a class.", line, _ROW)
         points, words = list(map(float, cells[:8])), cells[8:]
         flag = words.pop() if len(words) > 1 and words[-1].isdecimal() else ""

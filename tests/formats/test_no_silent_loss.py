@@ -42,6 +42,7 @@ def test_rarer_dialects(tmp_path, files):
         ("l.json", [{"image": "a.jpg", "annotations": [], "boxes": [CENTRED]}], "key"),
         ("l.csv", f'{HEADER}\na.jpg,hen,1,2,3,"4\na.jpg,hen,1,2,3,4\n', "line 2: a quote"),
         ("a.txt", ROW.replace("\n", " ") * 2, "several boxes"),
+        ("a.txt", "1 2 9 2 9 8 1 8 hen 0\n1 2 9 2 9 8 1 8 4 5 hen 0", "line 2: .* four corners"),
         ("det.txt", '1,-1,"1,079",20,40,40,0.9\n', "079' is not a number"),
         ("a.txt", f"0 0.15 ? ? ?\n{ROW}", "line 1: .* not a number"),
         ("l.csv", 'a.jpg,1,2,3,4,"hen\na.jpg,1,2,3,4,hen\n', "line 1: a quote"),
