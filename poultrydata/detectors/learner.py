@@ -66,12 +66,21 @@ class Learner:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=halved):
             loss = self.network.loss(as_input(batch.windows, self.device), targets, step / steps)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), _GRADIENT_LIMIT)
+        self._clip_gradients()
         self.optimizer.step()
         self.optimizer.zero_grad()
         # The average spans the last tenth or so of the steps, however short the run.
         torch._foreach_lerp_(*self._averaged_tensors, max(1e-4, 9 / (10 + step)))
         return loss.detach()
+
+    def _clip_gradients(self) -> None:
+        gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients)
+        if self.device.type == "cpu" and not norm.isfinite():
+            # In bfloat16, torch's depthwise convolution of a tiny map multiplies memory that it
+            # never set by zero. Now and then that is NaN, which clipping would spread to all.
+            norm = torch.nn.utils.get_total_norm([g.nan_to_num_(0, 0, 0) for g in gradients])
+        torch.nn.utils.clip_grads_with_norm_(self.network.parameters(), _GRADIENT_LIMIT, norm)
 
     @cached_property
     def _norms(self) -> list[tuple[torch.nn.BatchNorm2d, float]]:

@@ -17,7 +17,7 @@ from poultrydata.demo.footage import render_footage
 from poultrydata.detectors.blueprint import plan
 from poultrydata.detectors.catalogue import FAMILIES
 from poultrydata.detectors.recipe import Recipe
-from poultrydata.detectors.training import train
+from poultrydata.detectors.training import build_network, train
 from poultrydata.harness import running, worker
 
 SMALLEST = [family.names[0] for family in FAMILIES]
@@ -91,3 +91,16 @@ def test_a_resumed_training_ends_with_the_same_weights(barn, detector, tmp_path)
     assert [epoch.number for epoch in trained] == [2]
     assert [epoch.loss for epoch in history.epochs] == [epoch.loss for epoch in expected.epochs]
     assert resumed.read_bytes() == whole.read_bytes()
+
+
+def test_one_gradient_that_is_not_a_number_spoils_no_weight(barn, tmp_path, monkeypatch):
+    def spoilt(blueprint):
+        network = build_network(blueprint)
+        next(network.parameters()).register_hook(lambda gradient: gradient * np.nan)
+        return network
+
+    monkeypatch.setattr("poultrydata.detectors.training.build_network", spoilt)
+    data, recipe = poultry.load(barn), Recipe(epochs=2, batch=2)
+    given = plan("yolov8n", {}, data, recipe), recipe, data.in_split("train"), data.in_split("val")
+    history = train(*given, tmp_path / "weights.safetensors")
+    assert np.isfinite([epoch.loss for epoch in history.epochs]).tolist() == [True, True]
