@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from poultrydata.cli.bundles import Command, bundled, keyword
 from poultrydata.core.errors import InputError
 
 Options = dict[str, Any]  # Keyword arguments for `load`; only those that the user gave.
@@ -18,12 +17,9 @@ Options = dict[str, Any]  # Keyword arguments for `load`; only those that the us
 
 def _option(name: str, kind: Any, flag: str, metavar: str | None, text: str) -> inspect.Parameter:
     option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading the labels")
-    return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=False if kind is bool else None,
-        annotation=Annotated[kind if kind is bool else kind | None, option],
-    )
+    if kind is bool:
+        return keyword(name, Annotated[bool, option], False)
+    return keyword(name, Annotated[kind | None, option], None)
 
 
 _PARAMETERS = (
@@ -39,22 +35,16 @@ _PARAMETERS = (
 )
 
 
-def options(command: Callable[..., None]) -> Callable[..., None]:
+def options(command: Command) -> Command:
     """Give a command the reading options, which reach it together as its parameter `read`."""
+    return bundled(command, "read", _PARAMETERS, _given)
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        given = {parameter.name: arguments.pop(parameter.name) for parameter in _PARAMETERS}
-        read = {name: value for name, value in given.items() if value}
-        if "image_size" in read:
-            read["image_size"] = _size(read["image_size"])
-        command(**arguments, read=read)
 
-    signature = inspect.signature(command, eval_str=True)
-    own = [parameter for name, parameter in signature.parameters.items() if name != "read"]
-    run.__signature__ = signature.replace(parameters=[*own, *_PARAMETERS])  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in (*own, *_PARAMETERS)}
-    return run
+def _given(values: dict[str, Any]) -> Options:
+    read = {name: value for name, value in values.items() if value}
+    if "image_size" in read:
+        read["image_size"] = _size(read["image_size"])
+    return read
 
 
 def _size(text: str) -> tuple[int, int]:

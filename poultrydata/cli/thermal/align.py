@@ -10,23 +10,21 @@ from poultrydata.cli import reading
 from poultrydata.cli.options import AsJson, OutFolder, Workers, comma_list
 from poultrydata.cli.printing import show
 from poultrydata.cli.thermal.options import (
-    By,
     CalibrationName,
-    ClockOffset,
     Formats,
-    MaxGap,
-    Pattern,
+    PairingOptions,
     Pictures,
     Rgb,
     Tir,
     given,
     opened,
-    pairing,
+    pairing_options,
 )
-from poultrydata.thermal.defaults import MAX_GAP_SECONDS, PICTURES
+from poultrydata.thermal.defaults import PICTURES
 
 
 @reading.options
+@pairing_options
 def align(
     rgb: Rgb,
     tir: Tir = None,
@@ -41,10 +39,7 @@ def align(
         str, typer.Option(metavar="thermal|rgb", help="The resolution of the registered pairs.")
     ] = "thermal",
     pictures: Pictures = PICTURES,
-    by: By = "name",
-    pattern: Pattern = None,
-    max_gap: MaxGap = MAX_GAP_SECONDS,
-    clock_offset: ClockOffset = 0.0,
+    pairing: PairingOptions,
     workers: Workers = None,
     as_json: AsJson = False,
     read: reading.Options,
@@ -64,7 +59,7 @@ def align(
         calibration=calibration or calibration_beside(rgb),
         labels_on=labels_on,
         workers=workers,
-        **pairing(by, pattern, max_gap, clock_offset),
+        **pairing,
     )
     formats, inputs = comma_list(to), given(rgb, tir)
     write_alignment(

@@ -11,19 +11,16 @@ from poultrydata.cli import reading
 from poultrydata.cli.options import AsJson, OutFile
 from poultrydata.cli.printing import show
 from poultrydata.cli.thermal.options import (
-    By,
-    ClockOffset,
-    MaxGap,
-    Pattern,
+    PairingOptions,
     Rgb,
     Tir,
     opened,
-    pairing,
+    pairing_options,
 )
-from poultrydata.thermal.defaults import MAX_GAP_SECONDS
 
 
 @reading.options
+@pairing_options
 def calibrate(
     rgb: Rgb,
     tir: Tir = None,
@@ -34,10 +31,7 @@ def calibrate(
         typer.Option(metavar="CSV", help="Fit to rows of rgb_x, rgb_y, thermal_x, thermal_y."),
     ] = None,
     boxes: Annotated[bool, typer.Option("--boxes", help="Fit to both folders' labels.")] = False,
-    by: By = "name",
-    pattern: Pattern = None,
-    max_gap: MaxGap = MAX_GAP_SECONDS,
-    clock_offset: ClockOffset = 0.0,
+    pairing: PairingOptions,
     as_json: AsJson = False,
     read: reading.Options,
 ) -> None:
@@ -47,7 +41,6 @@ def calibrate(
     """
     from poultrydata import thermal
 
-    how = pairing(by, pattern, max_gap, clock_offset)
     source = opened(rgb, read)
-    fit = thermal.calibrate(source, tir, points=points, boxes=boxes, out=out, **how)
+    fit = thermal.calibrate(source, tir, points=points, boxes=boxes, out=out, **pairing)
     show(fit, as_json, out=out)

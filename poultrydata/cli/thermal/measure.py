@@ -12,18 +12,15 @@ from poultrydata.cli import reading
 from poultrydata.cli.options import AsJson, ReportFolder, Workers
 from poultrydata.cli.printing import show
 from poultrydata.cli.thermal.options import (
-    By,
     CalibrationName,
-    ClockOffset,
-    MaxGap,
-    Pattern,
+    PairingOptions,
     Pictures,
     given,
     opened,
-    pairing,
+    pairing_options,
 )
 from poultrydata.core.errors import InputError
-from poultrydata.thermal.defaults import MAX_GAP_SECONDS, MIN_SCORE, PICTURES, STATISTIC
+from poultrydata.thermal.defaults import MIN_SCORE, PICTURES, STATISTIC
 
 if TYPE_CHECKING:
     from poultrydata.core.dataset import Dataset
@@ -34,6 +31,7 @@ def _radiometry(metavar: str, text: str) -> Any:
 
 
 @reading.options
+@pairing_options
 def measure(
     source: Annotated[
         Path, typer.Argument(metavar="SRC", help="Thermal files, labelled or not, or RGB labels.")
@@ -74,10 +72,7 @@ def measure(
     unit: Annotated[str | None, _radiometry("NAME", "celsius, kelvin or fahrenheit.")] = None,
     emissivity: Annotated[float | None, _radiometry("0..1", "In place of a FLIR file's.")] = None,
     distance: Annotated[float | None, _radiometry("METRES", "In place of a FLIR file's.")] = None,
-    by: By = "name",
-    pattern: Pattern = None,
-    max_gap: MaxGap = MAX_GAP_SECONDS,
-    clock_offset: ClockOffset = 0.0,
+    pairing: PairingOptions,
     workers: Workers = None,
     as_json: AsJson = False,
     read: reading.Options,
@@ -106,7 +101,7 @@ def measure(
         statistic=statistic,
         all_pixels=all_pixels,
         workers=workers,
-        **pairing(by, pattern, max_gap, clock_offset),
+        **pairing,
     )
     if out is not None:
         from poultrydata.reports.thermal import write_measurement

@@ -2,34 +2,26 @@
 
 from __future__ import annotations
 
+from inspect import Parameter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from poultrydata.cli import reading
+from poultrydata.cli.bundles import Command, bundled, keyword
+from poultrydata.thermal.defaults import MAX_GAP_SECONDS
 
 if TYPE_CHECKING:
     from poultrydata.core.dataset import Dataset
-    from poultrydata.thermal.pairing import Pairing
 
 
-def _pairing(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Pairing the files")
-
+PairingOptions = dict[str, Any]  # Keyword arguments for `thermal.pair`.
 
 Rgb = Annotated[Path, typer.Argument(metavar="RGB", help="The RGB images, or FLIR files.")]
 Tir = Annotated[
     Path | None,
     typer.Argument(metavar="[TIR]", help="The thermal files, unless RGB holds or names them."),
-]
-By = Annotated[str, _pairing("--by", "name|time", "Pair by name, or by the nearest timestamp.")]
-Pattern = Annotated[
-    str | None, _pairing("--pattern", "REGEX", r"What both names share, such as `shot(\d+)`.")
-]
-MaxGap = Annotated[float, _pairing("--max-gap", "SECONDS", "How far apart a pair's times may be.")]
-ClockOffset = Annotated[
-    float, _pairing("--clock-offset", "SECONDS", "How far the thermal camera's clock is ahead.")
 ]
 CalibrationName = Annotated[
     str | None,
@@ -53,8 +45,22 @@ def opened(source: Path, read: reading.Options) -> Dataset | Path:
     return load(source, **read)
 
 
-def pairing(by: str, pattern: str | None, max_gap: float, clock_offset: float) -> Pairing:
-    return {"by": by, "pattern": pattern, "max_gap": max_gap, "clock_offset": clock_offset}
+def _pairing(name: str, kind: Any, default: object, metavar: str, text: str) -> Parameter:
+    option = typer.Option(metavar=metavar, help=text, rich_help_panel="Pairing the files")
+    return keyword(name, Annotated[kind, option], default)
+
+
+_PAIRING = (
+    _pairing("by", str, "name", "name|time", "Pair by name, or by the nearest timestamp."),
+    _pairing("pattern", str | None, None, "REGEX", r"What both names share, such as `shot(\d+)`."),
+    _pairing("max_gap", float, MAX_GAP_SECONDS, "SECONDS", "How far apart a pair's times may be."),
+    _pairing("clock_offset", float, 0.0, "SECONDS", "How far the thermal camera's clock is ahead."),
+)
+
+
+def pairing_options(command: Command) -> Command:
+    """Give a command the pairing options, which reach it together as its parameter `pairing`."""
+    return bundled(command, "pairing", _PAIRING)
 
 
 def given(*paths: Path | None) -> list[Path]:

@@ -12,19 +12,15 @@ from poultrydata.cli import reading
 from poultrydata.cli.options import AsJson, comma_list
 from poultrydata.cli.printing import show
 from poultrydata.cli.thermal.options import (
-    By,
-    ClockOffset,
     Formats,
-    MaxGap,
-    Pattern,
+    PairingOptions,
     Rgb,
     Tir,
     given,
     opened,
-    pairing,
+    pairing_options,
 )
 from poultrydata.core.summary import Summarised, Table, counted
-from poultrydata.thermal.defaults import MAX_GAP_SECONDS
 
 if TYPE_CHECKING:
     from poultrydata.core.dataset import Dataset
@@ -33,6 +29,7 @@ _PAIRS_SHOWN = 8
 
 
 @reading.options
+@pairing_options
 def pair(
     rgb: Rgb,
     tir: Tir = None,
@@ -41,10 +38,7 @@ def pair(
         Path | None, typer.Option(metavar="DIR", help="Write the pairs as a dataset.")
     ] = None,
     to: Formats = "yolo",
-    by: By = "name",
-    pattern: Pattern = None,
-    max_gap: MaxGap = MAX_GAP_SECONDS,
-    clock_offset: ClockOffset = 0.0,
+    pairing: PairingOptions,
     as_json: AsJson = False,
     read: reading.Options,
 ) -> None:
@@ -56,7 +50,7 @@ def pair(
     from poultrydata.media.output import output_folder
     from poultrydata.thermal.writing import write_pairs
 
-    pairs = thermal.pair(opened(rgb, read), tir, **pairing(by, pattern, max_gap, clock_offset))
+    pairs = thermal.pair(opened(rgb, read), tir, **pairing)
     if out is not None:
         with output_folder(out, "thermal pair", given(rgb, tir)) as folder:
             write_pairs(pairs, folder, comma_list(to))
