@@ -67,6 +67,14 @@ def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     return read_header(path)[:2]
 
 
+def turned_upright(pixels: Pixels, orientation: int) -> Pixels:
+    """Stored pixels as an EXIF orientation shows them: the same array, unless they are turned."""
+    import cv2
+
+    pixels = cv2.transpose(pixels) if orientation >= 5 else pixels
+    return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
+
+
 def read_image(path: str | os.PathLike[str]) -> Pixels:
     """(height, width, 3) RGB, turned upright as its EXIF tag asks."""
     import cv2
@@ -79,8 +87,7 @@ def read_image(path: str | os.PathLike[str]) -> Pixels:
         orientation = 1 if picture.format == "TIFF" else _orientation(picture)
         pixels = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
         if pixels is not None:
-            pixels = cv2.transpose(pixels) if orientation >= 5 else pixels
-            return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
+            return turned_upright(pixels, orientation)
     raise _damaged(path)
 
 

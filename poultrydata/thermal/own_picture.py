@@ -11,14 +11,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from poultrydata.core.errors import InputError
-from poultrydata.media.images import Pixels, read_header
+from poultrydata.media.images import Pixels, read_header, turned_upright
 from poultrydata.thermal.calibration import Floats, Size, same_shape
 from poultrydata.thermal.files.flir import is_jpeg
 
 
 def boxes_on_values(path: str, xyxy: Floats, shown: Sequence[int], size: Size) -> Floats:
     """Boxes on a picture of the size `shown`, in the pixels of the values. Zeros are unknown."""
-    is_sideways, flips = _turn(path, shown, size)
+    orientation = _orientation(path, shown, size)
+    is_sideways = orientation >= 5
+    flips = orientation in {2, 3, 6, 7}, orientation in {3, 4, 7, 8}
     upright = size[::-1] if is_sideways else size
     zoom = np.divide(upright, shown) if min(shown) > 0 else 1
     corners = xyxy.reshape(-1, 2, 2) * zoom
@@ -28,18 +30,14 @@ def boxes_on_values(path: str, xyxy: Floats, shown: Sequence[int], size: Size) -
 
 def values_as_shown(path: str, values: Pixels, shown: Sequence[int]) -> Pixels:
     """The values lying as the picture does: the same array, unless it is turned."""
-    is_sideways, flips = _turn(path, shown, (values.shape[1], values.shape[0]))
-    if not (is_sideways or any(flips)):
-        return values
-    upright = values.swapaxes(0, 1) if is_sideways else values
-    return np.ascontiguousarray(upright[:: -1 if flips[1] else 1, :: -1 if flips[0] else 1])
+    return turned_upright(values, _orientation(path, shown, (values.shape[1], values.shape[0])))
 
 
-def _turn(path: str, shown: Sequence[int], size: Size) -> tuple[bool, tuple[bool, bool]]:
-    """Whether the picture has the values' rows as columns, and then runs backwards in x and y."""
+def _orientation(path: str, shown: Sequence[int], size: Size) -> int:
+    """The picture's EXIF orientation, once it is seen to have the shape of the values."""
     orientation = read_header(path).orientation if is_jpeg(path) else 1
-    is_sideways, (width, height) = orientation >= 5, shown
-    stored = (height, width) if is_sideways else (width, height)
+    width, height = shown
+    stored = (height, width) if orientation >= 5 else (width, height)
     if min(stored) > 0 and not same_shape(stored, size):
         raise InputError(
             "its boxes were drawn on a picture of {}×{}, which is not its {}×{} thermal image "
@@ -47,4 +45,4 @@ def _turn(path: str, shown: Sequence[int], size: Size) -> tuple[bool, tuple[bool
             file=path,
             fix="Label the photos that `poultrydata thermal pair --out` takes out of FLIR files.",
         )
-    return is_sideways, (orientation in {2, 3, 6, 7}, orientation in {3, 4, 7, 8})
+    return orientation
