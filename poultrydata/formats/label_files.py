@@ -20,7 +20,7 @@ from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.progress import progress
 from poultrydata.formats.sheet import Format
 
-_UNASSIGNED = "unassigned"  # The folder of images without a split, among others that have one.
+UNASSIGNED = "unassigned"  # The folder of images without a split, among others that have one.
 _CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 
 
@@ -31,7 +31,7 @@ def image_places(
     files, partners = [], []
     columns = (part.images[column].tolist() for column in ("split", "labelled", "thermal"))
     for name, split, is_labelled, thermal in zip(names, *columns, strict=True):
-        tail = f"{split or _UNASSIGNED}/{name}" if has_splits else name
+        tail = f"{split or UNASSIGNED}/{name}" if has_splits else name
         # A trainer takes an image without labels for background, so those are kept out of its way.
         files.append(f"images/{tail}" if is_labelled or not has_labels else f"unlabelled/{tail}")
         partners.append(thermal and f"thermal/{_stem(tail)}{Path(thermal).suffix}")

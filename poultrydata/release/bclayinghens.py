@@ -18,7 +18,7 @@ import yaml
 
 from poultrydata.core.dataset import SPLITS, Dataset
 from poultrydata.core.progress import progress
-from poultrydata.formats.label_files import write_files
+from poultrydata.formats.label_files import UNASSIGNED, write_files
 from poultrydata.formats.sheet import Format
 from poultrydata.formats.table import FORMATS
 from poultrydata.media.hashing import hash_value
@@ -68,7 +68,7 @@ class BClayinghens:
     formats: Sequence[str] = tuple(_LABELS.values())
 
     def __init__(self, plan: Plan) -> None:
-        self._homes = _homes(plan.census())
+        self._homes, self._classes = _homes(plan.census), plan.originals.classes
         images = plan.originals.images
         files, known = images["file"].tolist(), set(images["file"].tolist())
         # For each parent and change, the first copy that a source brought with it.
@@ -105,9 +105,9 @@ class BClayinghens:
         return self._namesakes.get(file, parent if is_free else file)
 
     def write_labels(self, written: Iterable[Dataset], folder: Path) -> None:
-        content, classes = hashlib.sha256(), tuple[str, ...]()
+        content = hashlib.sha256()
         for batch in progress(written, "Writing labels"):
-            labelled, classes = batch.select(batch.images["labelled"]), batch.classes
+            labelled = batch.select(batch.images["labelled"])
             for kind, format in _LABELS.items():
                 shown = unscored(labelled) if format == "yolo" else labelled
                 files = list(_label_files(shown, kind, FORMATS[format]))
@@ -117,7 +117,7 @@ class BClayinghens:
                     pixels = map(os.path.basename, labelled.images["path"].tolist())
                     for entry in zip(files, pixels, strict=True):
                         content.update(repr(entry).encode())
-        self._write_data_yaml(folder, classes, content.hexdigest())
+        self._write_data_yaml(folder, self._classes, content.hexdigest())
 
     def _write_data_yaml(self, folder: Path, classes: Sequence[str], content: str) -> None:
         """`content` names the linked layout, so that a rebuilt release never finds a stale one."""
@@ -167,7 +167,7 @@ def _homes(census: Counter[Kind]) -> dict[Kind, str]:
         top = f"{number:02d}{own.title}-{sizes[own].total()}"
         for split, count in sizes[own].items():
             is_divided = split or own.labelled
-            homes[own, split] = f"{top}/{split or 'unassigned'}{count}" if is_divided else top
+            homes[own, split] = f"{top}/{split or UNASSIGNED}{count}" if is_divided else top
     return {kind: homes[_Set.of(kind), kind.split] for kind in census}
 
 

@@ -126,7 +126,7 @@ def _augmentations(manifest: Manifest, plan: Plan) -> Iterator[str | Table]:
     if rows:
         yield Table("Augmentations", ("set", "what it does", "settings"), rows)
         yield f"Values are drawn for each image, from the seed {manifest.seed}."
-    if any(kind.augmentation and kind.split in ("val", "test") for kind in plan.census()):
+    if any(kind.augmentation and kind.split in ("val", "test") for kind in plan.census):
         yield (
             "**Copies in val and test are robustness sets.** Report scores on the originals, whose "
             "`augmentation` in `samples.csv` is empty."

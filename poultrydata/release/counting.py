@@ -18,7 +18,7 @@ def count(manifest: Manifest, plan: Plan, batches: Iterable[Dataset]) -> Counts:
         boxes.update(batch.class_counts())
         problems.update(problem.code for problem in batch.problems)
     sets: dict[str, Counter[str]] = {}
-    for kind, images in plan.census().items():
+    for kind, images in plan.census.items():
         sets.setdefault(kind.augmentation or "originals", Counter())[kind.split] += images
     splits = sum(sets.values(), Counter[str]())
     return Counts(

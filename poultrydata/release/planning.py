@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +56,7 @@ class Plan:
     verdict: str
     doubts: list[str]
 
+    @cached_property
     def census(self) -> Counter[Kind]:
         """How many images there are of each kind: of originals first, then copies and repeats."""
         kinds = list(map(Kind, *(self.originals.images[name].tolist() for name in Kind._fields)))

@@ -65,9 +65,9 @@ def verify(release: StrPath, *, workers: int | None = None) -> Verification:
 
     def listed_files() -> Iterator[tuple[str, str]]:
         for found in files_under(folder):
-            name = found.encode(errors="replace").decode()
-            name = name if expected.get(name) else spelling.get(_normal(name)) or name
-            if not expected.get(name):
+            text = found.encode(errors="replace").decode()
+            name = text if expected.get(text) else spelling.get(_normal(text))
+            if name is None:
                 extra.append(found)
             elif os.path.isfile(path := f"{folder}/{found}"):
                 yield name, path
