@@ -7,7 +7,7 @@ import re
 from poultrydata.core.errors import InputError
 from poultrydata.formats.sheet import Format, LabelFile, Sheet, is_on, side
 from poultrydata.formats.syntax import number
-from poultrydata.media.tables import parse_table
+from poultrydata.media.tables import TOTALS, parse_table
 
 # Each column's names, in lower case and without separators. A bare x and y may be a corner or
 # the centre, so those are not among them.
@@ -46,8 +46,8 @@ def recognises(file: LabelFile) -> bool:
 def read(file: LabelFile) -> list[Sheet]:
     sheets: dict[tuple[str, str], Sheet] = {}
     rows = _rows(file)
-    if rows and re.fullmatch(r"(grand )?(totals?|sum):?", rows[-1][1]["image"], re.IGNORECASE):
-        rows.pop()  # Added in a spreadsheet.
+    if rows and TOTALS.fullmatch(rows[-1][1]["image"]):
+        rows.pop()
     is_scored = any(row.get("score", "") not in {"", "1"} for _, row in rows)
     has_commas = any("," in row["left"] + row["top"] for _, row in rows)
     for line, row in rows:

@@ -11,8 +11,8 @@ from poultrydata.core.summary import counted
 from poultrydata.detectors.pictures import with_pixels
 from poultrydata.harness.study import Data, Name, Study
 from poultrydata.splitting import split
+from poultrydata.splitting.ratios import USUAL_RATIOS
 
-USUAL_RATIOS = "7:2:1"
 _TRAIN_TO_VAL, _VAL_TO_TEST = "8:2", "1:1"
 
 

@@ -15,10 +15,11 @@ from poultrydata.core.parallel import parallel_map
 from poultrydata.core.progress import announce, progress
 from poultrydata.core.summary import counted
 from poultrydata.detectors.exposure import fingerprints
-from poultrydata.harness.sources import USUAL_RATIOS, load_source
+from poultrydata.harness.sources import load_source
 from poultrydata.harness.study import Study, Training
 from poultrydata.leakage import find_groups
 from poultrydata.media.hashing import hash_file, hash_value
+from poultrydata.splitting.ratios import USUAL_RATIOS
 
 # Columns of our own, named so that they meet none of the user's.
 _DATASET, _HASH = "study dataset", "study hash"

@@ -18,6 +18,8 @@ from poultrydata.core.errors import InputError
 from poultrydata.media.text import read_text
 
 MAX_TABLE_BYTES = 2**30
+# The label of a row that somebody added in a spreadsheet.
+TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 _SEPARATORS = ",;\t|"
 _ROWS_TO_SEARCH = 30

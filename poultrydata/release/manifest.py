@@ -17,6 +17,7 @@ from poultrydata.core.errors import InputError
 from poultrydata.media.documents import line_of, read_document
 from poultrydata.media.locations import Locator
 from poultrydata.sampling.selection import Thinning
+from poultrydata.thermal.defaults import MAX_GAP_SECONDS
 
 VERSION = 1
 MAX_REPEAT = 100
@@ -39,7 +40,7 @@ class Thermal(_Section, frozen=True, kw_only=True):
     calibration: str | None = None
     by: Literal["name", "time"] = "name"
     pattern: str | None = None
-    max_gap: float = 0.5
+    max_gap: float = MAX_GAP_SECONDS
     clock_offset: float = 0.0
 
 

@@ -20,6 +20,7 @@ from poultrydata.core.summary import Summarised, Table
 from poultrydata.formats.classlists import given_classes
 from poultrydata.formats.loading import LoadOptions
 from poultrydata.media.output import StrPath, atomic_file
+from poultrydata.splitting.ratios import USUAL_RATIOS
 
 _FILES = ("manifest.yaml", "study.yaml")
 # A network needs about this many training images shown to it, however few there are.
@@ -71,7 +72,7 @@ def init(src: StrPath, out: StrPath = ".", **options: Unpack[LoadOptions]) -> St
         "path": _seen_from(folder, source),
         "reading": reading,
         "dataset": dataset,
-        "ratios": "7:2:1" if len(dataset) >= _FEW_IMAGES else "6:2:2",
+        "ratios": USUAL_RATIOS if len(dataset) >= _FEW_IMAGES else "6:2:2",
         "epochs": min(max(_IMAGES_SHOWN // len(dataset), _FEWEST_EPOCHS), _MOST_EPOCHS),
     }
     with ExitStack() as both:  # One without the other would make the next `init` refuse.

@@ -9,6 +9,7 @@ import pandas as pd
 
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
+from poultrydata.formats.source import SAMPLES
 from poultrydata.thermal.files import THERMAL_SUFFIXES, thermal_files
 from poultrydata.thermal.files.matrices import MATRIX_SUFFIXES, is_matrix
 from poultrydata.thermal.pairing import Source, open_images, pair
@@ -46,7 +47,7 @@ def with_boxes(dataset: Dataset, boxes: Source | None, min_score: float) -> Data
 
 
 def _is_label_file(path: Path) -> bool:
-    is_thermal = path.suffix.lower() in THERMAL_SUFFIXES and path.name != "samples.csv"
+    is_thermal = path.suffix.lower() in THERMAL_SUFFIXES and path.name != SAMPLES
     return path.is_file() and not is_thermal
 
 
@@ -60,7 +61,7 @@ def _may_hold_labels(folder: Path, files: dict[str, Path]) -> bool:
                 (suffix == ".csv" or (suffix == ".txt" and path.stem in pictures))
                 and not is_matrix(path)
             )
-            if path.name == "samples.csv" or (is_label and (pictures or not files)):
+            if path.name == SAMPLES or (is_label and (pictures or not files)):
                 return True
     return False
 

@@ -13,7 +13,7 @@ import pandas as pd
 from poultrydata.core.boxes import Boxes
 from poultrydata.core.dataset import Dataset
 from poultrydata.core.errors import InputError
-from poultrydata.media.tables import guarded, read_table, unguarded
+from poultrydata.media.tables import TOTALS, guarded, read_table, unguarded
 from poultrydata.media.text import plain_name
 from poultrydata.tracking.clock import frame_name
 
@@ -82,7 +82,7 @@ def read_edited(path: Path) -> pd.DataFrame:
     text = read_table(path, expect=_COLUMNS)
     for name in (name for name in _COLUMNS if name not in text):
         raise InputError(f"there is no column {name!r}.", file=path, fix="Run `track` again.")
-    is_total = text["video"].str.fullmatch(r"(grand )?(totals?|sum):?", case=False)
+    is_total = text["video"].str.fullmatch(TOTALS.pattern, case=False)
     text = text[~(is_total & text["class"].eq(""))]
     numbers = _with_points(text[_NUMBERS]).apply(pd.to_numeric, errors="coerce").astype(np.float64)
     table = pd.concat([text[["video", "class"]].map(plain_name), numbers], axis=1)
